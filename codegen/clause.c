@@ -1,0 +1,157 @@
+// One BPF program for each clause and layout:
+//
+//     live? -> preemption off -> scratch -> filters -> fetches -> predicate -> action -> undo
+#include <ctype.h>
+
+#include "codegen/gen.h"
+#include "system/features.h"
+
+// More would make LLVM spill past the end of the stack.
+enum { MOST_IN_REGISTERS = 12 };
+
+static void place_variables(Gen *gen)
+{
+    Instance *instance = gen->instance;
+    size_t in_registers = 0;
+    EACH (variable, instance->variables)
+        (*variable)->home = NULL;
+    EACH (each, instance->variables) {
+        Variable *variable = *each;
+        if (variable->home || !variable->type)
+            continue;
+        bool local = type_is_scalar(variable->type) && !variable->is_addressed && in_registers++ < MOST_IN_REGISTERS;
+        variable->home = gen_home(gen, type_slot_size(variable->type), local);
+        if (variable->is_flag)
+            ir_store(gen, variable_address(gen, variable), 0, word(gen, 0));
+    }
+    gen->saved = (Home **)arena_alloc(gen->arena, instance->saved.count * sizeof(Home *));
+    for (size_t i = 0; i < instance->saved.count; i++)
+        gen->saved[i] = gen_home(gen, type_slot_size(instance->saved.at[i]->type), false);
+}
+
+static Home *zeroed_home(Gen *gen, bool wanted)
+{
+    Home *home = wanted ? gen_home(gen, 8, true) : NULL;
+    if (home)
+        ir_store(gen, home_address(gen, home), 0, word(gen, 0));
+    return home;
+}
+
+static void count_event(Gen *gen, Unit *unit)
+{
+    if (gen->options->interactive || gen->options->counts_hits) {
+        Counter hits = {"hits", unit->function, unit->function, NOWHERE};
+        unit->hit_counter = gen_counter(gen, hits);
+        gen_count(gen, hits);
+    }
+    uint64_t most = gen->options->max_events;
+    if (!most || gen->site->provider->has_no_event)
+        return;
+    Ref before = ir_atomic(gen, LLVMAtomicRMWBinOpAdd, gen_state(gen, offsetof(State, events)), word(gen, 1));
+    ir_goto_if(gen, ir_isn(gen, LLVMIntUGE, before, most), gen->frame->leave);
+    Block after = ir_if(gen, ir_isn(gen, LLVMIntEQ, before, most - 1));
+    gen_request_exit(gen, word(gen, 0));
+    ir_end(gen, after);
+}
+
+static void gen_body(Gen *gen, Unit *unit)
+{
+    Instance *instance = gen->instance;
+    if (instance->needs & NEED_ENTRY)
+        gen_restore_entry(gen);
+    gen_fetches(gen);
+    if (instance->predicate)
+        ir_goto_if(gen, ir_not(gen, gen_word(gen, instance->predicate)), gen->frame->leave);
+    count_event(gen, unit);
+    if (unit->mechanism->trigger == TRIGGER_BENCH)
+        gen_repeat(gen, BENCH_REPEATS, instance->action);
+    else
+        gen_statement(gen, instance->action);
+}
+
+static void guard(Gen *gen, const char *kfunc)
+{
+    if (gen->needs_guard && is_preemptible(gen) && feature_present(gen->system, FEATURE_PREEMPT_GUARD))
+        ir_call(gen, ir_function(gen, kfunc, 0), 0, NULL);
+}
+
+static void begin_body(Gen *gen)
+{
+    gen->scratch_used = gen->scratch_size = 8; // the first word claims the frame
+    gen->needs_guard = false;
+    gen->cookie = gen_home(gen, 8, true);
+    gen->duration = gen_home(gen, 8, true);
+    gen->returning = zeroed_home(gen, gen->instance->has_loops);
+    gen->result = zeroed_home(gen, gen->site->mechanism->trigger == TRIGGER_TEST);
+    place_variables(gen);
+    gen_filters(gen);
+}
+
+static void gen_program(Gen *gen, Unit *unit, bool is_entry)
+{
+    Frame frame;
+    const Mechanism *mechanism = unit->mechanism;
+    frame_begin(gen, &frame, is_entry ? unit->entry_function : unit->function, 1);
+    frame.context = frame_parameter(gen, 0);
+    frame.last_iteration = ir_block(gen);
+    Ref result = ir_cell(gen, word(gen, 0));
+    Block done = ir_block(gen), body = ir_block(gen);
+    // An entry is recorded even before the probes are live, since its return may come after.
+    Ref entering = mechanism->is_session ? ir_not(gen, ir_wrap(gen, gen_session_call(gen, "bpf_session_is_return"), 8, false)) : NULL;
+    if (mechanism->trigger <= TRIGGER_SIGNAL && !is_entry && !(mechanism->trigger == TRIGGER_ITERATOR && gen->site->path)) {
+        Ref dormant = ir_not(gen, ir_load_shared(gen, gen_state(gen, offsetof(State, live)), 0, 8));
+        ir_goto_if(gen, entering ? ir_op(gen, LLVMAnd, dormant, ir_not(gen, entering)) : dormant, done);
+    }
+    Block before_setup = LLVMGetInsertBlock(gen->builder), first_setup = frame.setup = ir_block(gen);
+    ir_enter(gen, body);
+    begin_body(gen);
+    if (is_entry || entering) {
+        Block returning = ir_if(gen, entering ? entering : ir_not(gen, word(gen, 0)));
+        gen_save_entry(gen);
+        ir_goto(gen, frame.leave);
+        ir_end(gen, returning);
+    }
+    if (!is_entry)
+        gen_body(gen, unit);
+    ir_end(gen, frame.leave);
+    if (gen->result)
+        ir_store(gen, result, 0, ir_load(gen, home_address(gen, gen->result), 0));
+    gen_release_scratch(gen);
+    ir_end(gen, frame.last_iteration);
+    guard(gen, "bpf_preempt_enable");
+    LLVMBuildBr(gen->builder, done);
+    // Only now is it known what the start of the program must do.
+    ir_enter(gen, before_setup);
+    guard(gen, "bpf_preempt_disable");
+    LLVMBuildBr(gen->builder, first_setup);
+    ir_enter(gen, frame.setup);
+    LLVMBuildBr(gen->builder, body);
+    ir_enter(gen, done);
+    frame_end(gen, &frame, ir_load(gen, result, 0));
+}
+
+// What bpftool and fentry:bpf call the program.
+static const char *program_name(Gen *gen, const char *suffix)
+{
+    char *name = arena_printf(gen->arena, "%.80s_%zu%s", gen->site->probe, gen->program->units.count + 1, suffix);
+    for (char *c = name; *c; c++)
+        *c = isalnum((unsigned char)*c) ? *c : '_';
+    return name;
+}
+
+void gen_instance(Gen *gen, Instance *instance)
+{
+    gen->instance = instance;
+    gen->site = instance->sites.at[0];
+    const Mechanism *mechanism = gen->site->mechanism;
+    instance->has_loops |= mechanism->trigger == TRIGGER_BENCH;
+    Unit unit = {program_name(gen, ""), NULL, mechanism, instance->sites, instance->clause_index,
+                 child(instance->clause, CLAUSE_PROBES)->span, .hit_counter = -1};
+    if (instance->needs & NEED_ENTRY && !mechanism->is_session) {
+        unit.entry_function = program_name(gen, "_entry");
+        gen_program(gen, &unit, true);
+    }
+    gen_program(gen, &unit, false);
+    unit.uses_cookie = instance->uses_cookie;
+    PUSH(gen->arena, gen->program->units, unit);
+}

@@ -1,0 +1,304 @@
+// The code generator's state and parts. Builtins use these to emit their calls.
+#pragma once
+
+#include <llvm-c/Core.h>
+
+#include "codegen/codegen.h"
+
+typedef LLVMValueRef Ref;
+typedef LLVMBasicBlockRef Block;
+
+typedef enum {
+    IN_REGISTER, // `ref` is the value, extended to 64 bits
+    IN_SLOT,     // `ref` points to the program's own memory
+    IN_STRUCT,   // the same, inside a C struct or array, where nothing is padded
+    IN_TRACED,   // `ref` is an address in the kernel or the traced process
+} Place;
+
+// A value that is loaded only when it is needed.
+struct Value {
+    Ref ref;
+    const Type *type;
+    Place place;
+    Space space;
+    uint8_t bit_offset, bit_width;
+};
+
+// Memory that lasts for one run of the program. Loop bodies can reach it unless it has a `local`.
+typedef struct {
+    Ref local;
+    size_t offset; // in the scratch space
+} Home;
+
+// One BPF function: a program, a loop body or a map's helper.
+typedef struct Frame {
+    struct Frame *outer;
+    Ref function, context, scratch, stack;
+    Ref landing; // a word for helpers to read into
+    Ref environment; // what its loop bodies are passed
+    Block locals, setup, leave, resume;
+    Block last_iteration; // ends the loop; in a program, leaves without touching the scratch space
+    size_t stack_used, stack_size;
+} Frame;
+
+struct Gen {
+    Arena *arena;
+    System *system;
+    const Script *script;
+    const GenOptions *options;
+    Program *program;
+    Diagnostics *diagnostics;
+
+    LLVMContextRef llvm;
+    LLVMModuleRef module;
+    LLVMBuilderRef builder;
+    LLVMTypeRef word, pointer;
+    Table shared; // storages and counters that are made once
+    size_t functions, record_bytes;
+
+    Instance *instance;
+    const Site *site; // the first, which stands for all
+    Frame *frame;
+    size_t scratch_used, scratch_size;
+    int scratch_storage, repeats;
+    bool needs_guard; // against preemption
+    Home *cookie, *result, *returning, *duration, **saved;
+    const Variable *fault; // is set when a read fails
+};
+
+// ir.c: every integer is a 64-bit word, and a condition is one bit.
+Ref word(Gen *gen, uint64_t number);
+Ref ir_op(Gen *gen, LLVMOpcode op, Ref a, Ref b);
+Ref ir_opn(Gen *gen, LLVMOpcode op, Ref a, uint64_t b);
+Ref ir_is(Gen *gen, LLVMIntPredicate relation, Ref a, Ref b);
+Ref ir_isn(Gen *gen, LLVMIntPredicate relation, Ref a, uint64_t b);
+Ref ir_nonzero(Gen *gen, Ref value);
+Ref ir_not(Gen *gen, Ref condition);
+Ref ir_choose(Gen *gen, Ref condition, Ref then, Ref otherwise);
+// Of a condition, a narrower integer or a pointer.
+Ref ir_word(Gen *gen, Ref value);
+Ref ir_pointer(Gen *gen, Ref address);
+Ref ir_wrap(Gen *gen, Ref value, size_t bits, bool is_signed);
+Ref ir_at(Gen *gen, Ref pointer, size_t offset);
+Ref ir_index(Gen *gen, Ref pointer, Ref offset);
+Ref ir_load(Gen *gen, Ref pointer, size_t offset);
+Ref ir_load_sized(Gen *gen, Ref pointer, size_t offset, size_t size);
+// For memory that others write, and for the context, whose loads must stay as they are.
+Ref ir_load_shared(Gen *gen, Ref pointer, size_t offset, size_t size);
+void ir_store(Gen *gen, Ref pointer, size_t offset, Ref value);
+void ir_store_sized(Gen *gen, Ref pointer, size_t offset, Ref value, size_t size);
+Ref ir_atomic(Gen *gen, LLVMAtomicRMWBinOp op, Ref pointer, Ref value);
+// Returns whether it swapped.
+Ref ir_swap_if(Gen *gen, Ref pointer, Ref expected, Ref value);
+// min(value, most), unsigned, in a form that the verifier can see.
+Ref ir_bounded(Gen *gen, Ref value, uint64_t most);
+// Makes the verifier forget that a value is a pointer, so that any arithmetic is allowed on it.
+Ref ir_as_number(Gen *gen, Ref value);
+Ref ir_intrinsic(Gen *gen, const char *name, Ref value);
+Ref ir_symbol(Gen *gen, const char *name);
+Ref ir_call(Gen *gen, Ref callee, size_t count, Ref *arguments);
+Ref ir_function(Gen *gen, const char *name, size_t parameters);
+Ref ir_cell(Gen *gen, Ref initial);
+Block ir_block(Gen *gen);
+void ir_enter(Gen *gen, Block block);
+// Both leave the builder in a new block.
+void ir_goto(Gen *gen, Block target);
+void ir_goto_if(Gen *gen, Ref condition, Block target);
+// ir_if returns the block after the branch, which ir_end enters.
+Block ir_if(Gen *gen, Ref condition);
+Block ir_else(Gen *gen, Block after_then);
+void ir_end(Gen *gen, Block after);
+
+// A loop that the verifier walks to its end, so the count must be small.
+typedef struct {
+    Block head, done;
+    Ref index, counter;
+} Loop;
+
+Loop ir_loop(Gen *gen, uint64_t count);
+void ir_end_loop(Gen *gen, const Loop *loop);
+
+#define REFS(...) sizeof((Ref[]){__VA_ARGS__}) / sizeof(Ref), (Ref[]){__VA_ARGS__}
+#define CALL(gen, callee, ...) ir_call(gen, callee, REFS(__VA_ARGS__))
+#define HELPER(gen, name, ...) CALL(gen, ir_pointer(gen, word(gen, BPF_FUNC_##name)), __VA_ARGS__)
+#define HELPER0(gen, name) ir_call(gen, ir_pointer(gen, word(gen, BPF_FUNC_##name)), 0, NULL)
+
+// frames.c
+void frame_begin(Gen *gen, Frame *frame, const char *name, size_t parameters);
+void frame_end(Gen *gen, Frame *frame, Ref result);
+Ref frame_parameter(Gen *gen, unsigned index);
+Ref gen_scratch(Gen *gen);
+Ref gen_cpu(Gen *gen);
+// Memory that lasts to the end of the statement.
+Ref gen_bytes(Gen *gen, size_t size);
+Ref gen_temporary(Gen *gen, const Type *type);
+Home *gen_home(Gen *gen, size_t size, bool may_be_local);
+Ref home_address(Gen *gen, const Home *home);
+Ref variable_address(Gen *gen, const Variable *variable);
+void gen_release_scratch(Gen *gen);
+bool is_preemptible(const Gen *gen);
+
+// manifest.c
+int gen_storage(Gen *gen, Storage storage);
+// Made once for each name.
+int gen_shared_storage(Gen *gen, Storage storage);
+Ref storage_map(Gen *gen, int storage);
+Ref storage_data(Gen *gen, int storage);
+Ref gen_state(Gen *gen, size_t offset);
+Ref gen_constant_data(Gen *gen, const char *name, const void *bytes, size_t size);
+Ref gen_zeros(Gen *gen, size_t size);
+Ref gen_names(Gen *gen);
+Ref gen_name(Gen *gen, const char *text);
+int gen_counter(Gen *gen, Counter counter);
+void gen_count(Gen *gen, Counter counter);
+void gen_count_if(Gen *gen, Ref condition, Counter counter);
+void finish_manifest(Gen *gen);
+
+// memory.c
+static inline Value in_register(Ref ref, const Type *type)
+{
+    return (Value){.ref = ref, .type = type};
+}
+
+static inline Value in_slot(Ref ref, const Type *type)
+{
+    return (Value){.ref = ref, .type = type, .place = IN_SLOT};
+}
+
+#define NO_VALUE ((Value){.type = &type_void})
+
+Ref value_load(Gen *gen, Value value, Span span);
+// A pointer to the value in the program's own memory, padded as a slot is.
+Ref value_slot(Gen *gen, Value value, Span span);
+void value_store(Gen *gen, Ref destination, Value value, Span span);
+Ref value_address(Gen *gen, Value value, Span span);
+Ref gen_peek(Gen *gen, Ref address, size_t size, Space space, Span span);
+void gen_read(Gen *gen, Ref destination, Ref size, Ref address, Space space, Span span);
+// Reads at most `limit` bytes, with the NUL, into a string of `size`. Returns the helper's result.
+Ref gen_read_string(Gen *gen, Ref destination, size_t size, Ref limit, Ref address, Space space, Span span);
+void gen_copy_bytes(Gen *gen, Ref destination, Ref source, size_t size);
+void gen_zero_bytes(Gen *gen, Ref destination, size_t size);
+// Returns how many bytes it used.
+Ref gen_copy(Gen *gen, Ref destination, Ref source, const Type *type);
+void gen_zero(Gen *gen, Ref destination, const Type *type);
+// A member of a kernel struct, such as ("struct task_struct", "mm").
+Ref gen_kernel_member(Gen *gen, Ref address, const char *type, const char *path, size_t size);
+
+// convert.c
+void gen_convert_into(Gen *gen, Ref destination, Value value, const Type *type, Span span);
+Value gen_convert(Gen *gen, Value value, const Type *type, Span span);
+
+// compare.c
+Ref gen_equal(Gen *gen, const Expr *left, const Expr *right);
+// Writes a 128-bit digest of the part of a value that is in use.
+void gen_digest(Gen *gen, Ref destination, Ref value, const Type *type);
+
+// expressions.c
+Value gen_expr(Gen *gen, const Expr *expr);
+Ref gen_word(Gen *gen, const Expr *expr);
+Ref gen_slot(Gen *gen, const Expr *expr);
+void gen_into(Gen *gen, Ref destination, const Expr *expr);
+Ref gen_arithmetic(Gen *gen, const Expr *expr, Ref left, Ref right);
+// A pointer, or the address of a struct, whose type the verifier knows; or NULL.
+Ref gen_typed_pointer(Gen *gen, const Expr *expr);
+
+// statements.c
+void gen_statement(Gen *gen, const Expr *expr);
+Value gen_control(Gen *gen, const Expr *expr);
+void gen_return(Gen *gen);
+
+// loops.c
+void gen_loop(Gen *gen, const Expr *loop);
+void gen_repeat(Gen *gen, uint64_t times, const Expr *body);
+typedef void Visit(Gen *gen, Ref key, Ref value, const void *data);
+// Visits the entries of one generation. `visit` runs in a function of its own.
+void gen_each_entry(Gen *gen, const Map *map, Ref generation, Visit *visit, const void *data);
+
+// prologue.c
+Value gen_parameter(Gen *gen, const Parameter *parameter, Span span);
+// One word of the context, with its type as the verifier sees it.
+Ref gen_context_word(Gen *gen, size_t offset, size_t size);
+void gen_fetches(Gen *gen);
+Ref gen_session_call(Gen *gen, const char *name);
+void gen_save_entry(Gen *gen);
+void gen_restore_entry(Gen *gen);
+
+// filters.c
+Ref gen_cookie(Gen *gen);
+// The id of the current thread or process, or of `task`, in sonde's PID namespace.
+Ref gen_task_id(Gen *gen, Ref task, bool of_process);
+void gen_filters(Gen *gen);
+void gen_request_exit(Gen *gen, Ref code);
+
+// records.c
+typedef struct {
+    Action *action;
+    Ref memory, size;
+} Record;
+
+Action *gen_action(Gen *gen, const char *handler, Span span);
+// Declare every field, then begin the record, then fill the fields in order.
+void record_declare(Gen *gen, Action *action, const Type *type, const char *constant, const char *name);
+Record record_begin(Gen *gen, Action *action);
+void record_put(Gen *gen, Record *record, size_t field, const Expr *value);
+void record_put_word(Gen *gen, const Record *record, size_t field, Ref value);
+Ref gen_wakeup_flags(Gen *gen);
+void record_send(Gen *gen, const Record *record);
+// All of the above, for a record of these values.
+void gen_send(Gen *gen, Action *action, Expr *const *values, size_t count);
+void gen_report_failure(Gen *gen, Ref result, const char *helper, Span span);
+
+// map_plan.c
+const MapPlan *map_plan(Gen *gen, const Map *map);
+
+bool map_writers_take_turns(Gen *gen, const Map *map);
+
+// maps.c
+typedef struct {
+    const Map *map;
+    const MapPlan *plan;
+    Ref hash_key; // NULL in a map that is a single slot
+    Ref entry;    // room for a value; with a digest, the key itself follows it
+    Span span;
+} Key;
+
+typedef struct {
+    Ref address;
+    bool is_shared; // other CPUs or programs may be updating it
+    const Key *key;
+} Cell;
+
+struct Aggregation {
+    // `operand` is what the call's emit function returned.
+    void (*update)(Gen *gen, const Type *type, Cell cell, Ref operand);
+    Ref (*read)(Gen *gen, const Type *type, Ref address);
+};
+
+Ref map_header(Gen *gen, const MapPlan *plan, size_t offset);
+Ref map_generation(Gen *gen, const MapPlan *plan);
+Ref map_count_cell(Gen *gen, const MapPlan *plan, Ref generation);
+// `key` is NULL for a map without keys.
+Key map_key(Gen *gen, const Map *map, const Expr *key, Span span);
+Key map_key_from(Gen *gen, const Map *map, Ref key, Span span);
+// A pointer to the value, or null.
+Ref map_find(Gen *gen, const Key *key);
+void map_read_into(Gen *gen, Ref destination, const Map *map, Ref value);
+// The same as map_find, but adds a zero value if there is none. Null if the map is full.
+Ref map_obtain(Gen *gen, const Key *key);
+Ref map_erase(Gen *gen, const Key *key);
+Value gen_element(Gen *gen, const Expr *element);
+void gen_assign_element(Gen *gen, const Expr *element, const Expr *value);
+Ref gen_update_element(Gen *gen, const Expr *update);
+void cell_add(Gen *gen, Cell cell, Ref index, Ref amount);
+void cell_max(Gen *gen, Cell cell, size_t index, Ref value);
+void count_contention(Gen *gen, const Key *key);
+
+// map_helpers.c: functions that are emitted once for each map, and take a hash key.
+typedef enum { MAP_FIND, MAP_OBTAIN, MAP_PUT, MAP_ERASE } MapHelper;
+Ref map_helper(Gen *gen, const Map *map, MapHelper which);
+
+// clause.c
+void gen_instance(Gen *gen, Instance *instance);
+
+// emit.c
+bool emit_object(Gen *gen);

@@ -1,0 +1,129 @@
+// Loops. Each body is a function that a kernel helper calls, so the verifier need not walk the
+// iterations. What a body shares with its clause lives in the scratch space, whose contents the
+// verifier does not track, so it sees every iteration as the same.
+#include "codegen/gen.h"
+
+enum { MOST_ITERATIONS = 1 << 23 }; // BPF_MAX_LOOPS
+
+typedef struct {
+    Frame frame;
+    Ref environment;
+    Home *stopped;
+} Body;
+
+// The body's last parameter points to the context and the scratch space.
+static void begin_body(Gen *gen, Body *body, unsigned parameters)
+{
+    Ref scratch = gen_scratch(gen);
+    Frame *outer = gen->frame;
+    if (!outer->environment) {
+        outer->environment = ir_cell(gen, NULL);
+        LLVMSetOperand(outer->environment, 0, word(gen, 2));
+    }
+    body->environment = outer->environment;
+    ir_store(gen, body->environment, 0, outer->context);
+    ir_store(gen, body->environment, 8, scratch);
+    body->stopped = gen_home(gen, 8, false);
+    ir_store(gen, home_address(gen, body->stopped), 0, word(gen, 0));
+    frame_begin(gen, &body->frame, arena_printf(gen->arena, "loop.%zu", gen->functions++), parameters);
+    Ref environment = frame_parameter(gen, parameters - 1);
+    body->frame.context = ir_pointer(gen, ir_load(gen, environment, 0));
+    body->frame.scratch = ir_pointer(gen, ir_load(gen, environment, 8));
+    body->frame.last_iteration = ir_block(gen);
+    gen->repeats++;
+}
+
+static void end_body(Gen *gen, Body *body)
+{
+    ir_end(gen, body->frame.leave);
+    LLVMBuildRet(gen->builder, word(gen, 0));
+    ir_enter(gen, body->frame.last_iteration);
+    ir_store(gen, home_address(gen, body->stopped), 0, word(gen, 1));
+    frame_end(gen, &body->frame, word(gen, 1));
+    gen->repeats--;
+}
+
+static Ref was_stopped(Gen *gen, const Body *body)
+{
+    return ir_nonzero(gen, ir_load(gen, home_address(gen, body->stopped), 0));
+}
+
+static void run_body(Gen *gen, const Body *body, Ref count, Span span)
+{
+    HELPER(gen, loop, ir_bounded(gen, count, MOST_ITERATIONS), body->frame.function, body->environment, word(gen, 0));
+    Ref cut_short = ir_op(gen, LLVMAnd, ir_isn(gen, LLVMIntUGT, count, MOST_ITERATIONS), ir_not(gen, was_stopped(gen, body)));
+    gen_count_if(gen, cut_short, (Counter){"loop_limit", gen->site->probe, "this loop was ended at the kernel's limit of 8,388,608 iterations", span});
+}
+
+static void gen_range(Gen *gen, const Expr *loop)
+{
+    Ref start = gen_word(gen, operand(loop, 0)), end = gen_word(gen, operand(loop, 1));
+    Home *first = gen_home(gen, 8, false);
+    ir_store(gen, home_address(gen, first), 0, start);
+    Body body;
+    begin_body(gen, &body, 2);
+    Ref index = ir_wrap(gen, LLVMGetParam(body.frame.function, 0), 32, false);
+    ir_store(gen, variable_address(gen, loop->variable), 0, ir_op(gen, LLVMAdd, ir_load(gen, home_address(gen, first), 0), index));
+    gen_statement(gen, operand(loop, 2));
+    end_body(gen, &body);
+    Ref runs = ir_is(gen, loop->is_signed ? LLVMIntSLT : LLVMIntULT, start, end);
+    run_body(gen, &body, ir_choose(gen, runs, ir_op(gen, LLVMSub, end, start), word(gen, 0)), loop->span);
+}
+
+static void gen_counted(Gen *gen, uint64_t times, const Expr *condition, const Expr *statement, Span span)
+{
+    Body body;
+    begin_body(gen, &body, 2);
+    if (condition)
+        ir_goto_if(gen, ir_not(gen, gen_word(gen, condition)), body.frame.last_iteration);
+    gen_statement(gen, statement);
+    end_body(gen, &body);
+    run_body(gen, &body, word(gen, times), span);
+}
+
+void gen_repeat(Gen *gen, uint64_t times, const Expr *body)
+{
+    gen_counted(gen, times, NULL, body, body->span);
+}
+
+void gen_each_entry(Gen *gen, const Map *map, Ref generation, Visit *visit, const void *data)
+{
+    const MapPlan *plan = map_plan(gen, map);
+    Home *wanted = gen_home(gen, 8, false);
+    ir_store(gen, home_address(gen, wanted), 0, generation);
+    Body body;
+    begin_body(gen, &body, 4);
+    Ref key = frame_parameter(gen, 1), value = frame_parameter(gen, 2);
+    if (plan->has_generations)
+        ir_goto_if(gen, ir_is(gen, LLVMIntNE, ir_load(gen, key, 0), ir_load(gen, home_address(gen, wanted), 0)), body.frame.leave);
+    visit(gen, plan->has_digest ? ir_at(gen, value, plan->value_size) : ir_at(gen, key, plan->has_generations ? 8 : 0), value, data);
+    end_body(gen, &body);
+    HELPER(gen, for_each_map_elem, storage_map(gen, plan->reserve), body.frame.function, body.environment, word(gen, 0));
+    if (plan->overflow == NO_STORAGE)
+        return;
+    Ref spilled = ir_nonzero(gen, ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, spilled)), 0, 8));
+    Block after = ir_if(gen, ir_op(gen, LLVMAnd, spilled, ir_not(gen, was_stopped(gen, &body))));
+    HELPER(gen, for_each_map_elem, storage_map(gen, plan->overflow), body.frame.function, body.environment, word(gen, 0));
+    ir_end(gen, after);
+}
+
+static void visit_for_script(Gen *gen, Ref key, Ref value, const void *data)
+{
+    const Expr *loop = data;
+    Ref pair = variable_address(gen, loop->variable);
+    gen_copy(gen, pair, key, loop->map->key);
+    map_read_into(gen, ir_at(gen, pair, loop->variable->type->fields.at[1].offset), loop->map, value);
+    gen_statement(gen, operand(loop, 0));
+}
+
+void gen_loop(Gen *gen, const Expr *loop)
+{
+    if (loop->kind == E_FOR_RANGE)
+        gen_range(gen, loop);
+    else if (loop->kind == E_WHILE)
+        gen_counted(gen, MOST_ITERATIONS + 1, operand(loop, 0), operand(loop, 1), loop->span);
+    else
+        gen_each_entry(gen, loop->map, map_generation(gen, map_plan(gen, loop->map)), visit_for_script, loop);
+    Ref returning = ir_nonzero(gen, ir_load(gen, home_address(gen, gen->returning), 0));
+    ir_goto_if(gen, returning, gen->frame->outer ? gen->frame->last_iteration : gen->frame->leave);
+}

@@ -1,0 +1,185 @@
+// Loads a program's units into the kernel, and explains a refusal in the script's terms.
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <errno.h>
+#include <unistd.h>
+
+#include "runtime/linker.h"
+#include "runtime/session.h"
+
+typedef struct {
+    Run *run;
+    const Unit *unit;
+    const Mechanism *mechanism;
+    const char *name;
+    Linked linked;
+    struct btf *btf;
+    struct bpf_func_info *functions;
+} Image;
+
+static void release_btf(void *btf)
+{
+    btf__free(btf);
+}
+
+// The kernel wants BTF for a program that has callbacks, and for one that others attach to.
+static void describe_functions(Image *image)
+{
+    Arena *arena = image->run->arena;
+    struct btf *btf = image->btf = btf__new_empty();
+    arena_defer(arena, release_btf, btf);
+    int integer = btf__add_int(btf, "long", 8, BTF_INT_SIGNED), pointer = btf__add_ptr(btf, 0);
+    int inner = btf__add_func(btf, "subprogram", BTF_FUNC_STATIC, btf__add_func_proto(btf, integer));
+    int prototype = btf__add_func_proto(btf, integer);
+    btf__add_func_param(btf, "ctx", pointer);
+    int outer = btf__add_func(btf, image->name, BTF_FUNC_STATIC, prototype);
+    btf__load_into_kernel(btf);
+    image->functions = arena_alloc(arena, image->linked.function_starts.count * sizeof *image->functions);
+    for (size_t i = 0; i < image->linked.function_starts.count; i++)
+        image->functions[i] = (struct bpf_func_info){image->linked.function_starts.at[i], i ? inner : outer};
+}
+
+// Returns false if a storage could not be made. `own` gets those that only this copy uses.
+static bool patch(Image *image, const Site *site, Descriptors *own)
+{
+    Run *run = image->run;
+    int last_own = NO_STORAGE;
+    EACH (each, image->linked.patches) {
+        struct bpf_insn *load = &image->linked.instructions.at[each->instruction];
+        const Storage *storage = each->storage == NO_STORAGE ? NULL : &run->program->storages.at[each->storage];
+        if (storage && storage->per_load && each->storage != last_own) {
+            PUSH(run->arena, *own, run->storages[last_own = each->storage] = create_storage(run, storage));
+            if (LAST(*own) < 0)
+                return false;
+        }
+        load->imm = storage ? run->storages[each->storage] : (int)site->cookie;
+        if (!storage)
+            load[1].imm = (int)(site->cookie >> 32);
+    }
+    return true;
+}
+
+static int try_load(const Image *image, const Site *site, char *log, size_t log_size)
+{
+    const Mechanism *mechanism = image->mechanism;
+    int owner = 0;
+    bool is_program = false;
+    uint32_t target = mechanism->target ? mechanism->target(image->run->session->system, site, &owner, &is_program) : 0;
+    LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = mechanism->attach_type, .attach_btf_id = target,
+                .attach_prog_fd = is_program ? owner : 0, .attach_btf_obj_fd = is_program ? 0 : owner,
+                .prog_btf_fd = btf__fd(image->btf), .func_info = image->functions,
+                .func_info_cnt = image->linked.function_starts.count, .func_info_rec_size = sizeof *image->functions,
+                .log_level = log != NULL, .log_buf = log, .log_size = log_size);
+    int program = bpf_prog_load(mechanism->program_type, image->name, config_license(&image->run->program->config),
+                                image->linked.instructions.at, image->linked.instructions.count, &options);
+    if (owner)
+        close(owner);
+    return program;
+}
+
+// The verifier's verdict is the last line before its statistics.
+static const char *verdict(char *log)
+{
+    const char *last = NULL;
+    for (char *line; (line = next_line(&log));)
+        if (*line && !starts_with(line, "processed ") && !starts_with(line, "verification time"))
+            last = line;
+    return last;
+}
+
+static const char *explain(Arena *arena, const char *reason, int error)
+{
+    if (!reason)
+        return strerror(error);
+    if (error == E2BIG || strstr(reason, "too complex") || strstr(reason, "too large"))
+        return "it is too complex for the kernel to verify; use `for` in place of `unroll`, give str() and strncmp() smaller sizes, or split the clause";
+    if (strstr(reason, "combined stack size"))
+        return "it needs more stack than the kernel allows; nest fewer loops, or put parts of long expressions in variables";
+    if (strstr(reason, "helper call is not allowed") || strstr(reason, "cannot use helper") || strstr(reason, "unknown func"))
+        return arena_printf(arena, "the kernel does not allow one of its builtins in this probe (%s)", reason);
+    return arena_printf(arena, "the kernel says '%s'; -v shows the verifier's log", reason);
+}
+
+bool refuse_site(Run *run, const Site *site, const char *reason)
+{
+    Diagnostics *diagnostics = run->session->diagnostics;
+    uint64_t policy = run->program->config.missing_probes;
+    run->refused++;
+    if (site->is_exact && policy == MISSING_ERROR)
+        return diag_error(diagnostics, site->span, "cannot attach to %s: %s", site->probe, reason);
+    if (site->is_exact ? policy == MISSING_WARN : run->session->verbose)
+        diag_warning(diagnostics, site->is_exact ? site->span : NOWHERE, "cannot attach to %s: %s", site->probe, reason);
+    run->first_refusal = run->first_refusal ? run->first_refusal : arena_printf(run->arena, "%s: %s", site->probe, reason);
+    run->left_out += !site->is_exact;
+    return true;
+}
+
+// Returns a descriptor; 0 if the site is left out; or -1 after an error.
+static int load_copy(Image *image, const Site *site)
+{
+    Run *run = image->run;
+    const Session *session = run->session;
+    Descriptors own = {0};
+    int program = patch(image, site, &own) ? try_load(image, site, NULL, 0) : 0;
+    if (program < 0 || (program && session->shows_verifier)) {
+        Arena *scratch = arena_new();
+        char *log = arena_alloc(scratch, run->program->config.log_size + 1);
+        int again = try_load(image, site, log, run->program->config.log_size);
+        if (again > 0)
+            close(again);
+        if (session->shows_verifier || session->verbose)
+            write_all(STDERR_FILENO, log, strlen(log));
+        const char *reason = program < 0 ? arena_strdup(run->arena, explain(scratch, verdict(log), -program)) : NULL;
+        if (reason && image->mechanism->target && !site->is_exact)
+            program = -!refuse_site(run, site, reason);
+        else if (reason)
+            program = -!diag_error(session->diagnostics, image->unit->span, "the kernel refuses this clause: %s", reason);
+        arena_free(scratch);
+    } else if (!program) {
+        program = -1;
+    }
+    EACH (fd, own)
+        close(*fd);
+    if (program > 0)
+        arena_defer_close(run->arena, program);
+    return program;
+}
+
+static bool prepare(Image *image, Linker *linker)
+{
+    if (!link_program(linker, image->name, &image->linked, image->run->session->diagnostics))
+        return false;
+    describe_functions(image);
+    return true;
+}
+
+static bool load_unit(Run *run, Linker *linker, const Unit *unit)
+{
+    const Mechanism *mechanism = unit->mechanism;
+    Image main = {run, unit, mechanism, unit->function}, entry = {run, unit, mechanism->entry, unit->entry_function};
+    if (!prepare(&main, linker) || (entry.name && !prepare(&entry, linker)))
+        return false;
+    size_t each = mechanism->cookie == COOKIE_FROM_LOAD ? 1 : unit->sites.count;
+    for (size_t first = 0; first < unit->sites.count && !run->session->stopping; first += each) {
+        Loaded loaded = {unit, {unit->sites.at + first, each, each}, load_copy(&main, unit->sites.at[first])};
+        if (loaded.program > 0 && entry.name)
+            loaded.entry_program = load_copy(&entry, unit->sites.at[first]);
+        if (loaded.program < 0 || loaded.entry_program < 0)
+            return false;
+        if (loaded.program && (loaded.entry_program || !entry.name))
+            PUSH(run->arena, run->loaded, loaded);
+        session_read_signals(run->session);
+    }
+    return true;
+}
+
+bool load_program(Run *run)
+{
+    Linker *linker = linker_new(run->session->system, run->arena, run->program);
+    if (!create_storages(run))
+        return false;
+    EACH (unit, run->program->units)
+        if (!load_unit(run, linker, unit))
+            return false;
+    return true;
+}

@@ -1,0 +1,36 @@
+// Reading and clearing a map from user space.
+#pragma once
+
+#include "runtime/program.h"
+
+// The storage of one @map. It outlives the programs that use it.
+typedef struct {
+    Arena *arena;
+    MapPlan plan;
+    int cells, reserve, overflow; // descriptors, or -1
+    int cpus;
+    MapHeader *header;
+    uint64_t settled; // no program is still writing to a generation before this
+} MapStore;
+
+typedef struct {
+    const char *key;
+    uint64_t *value;
+    uint64_t rank;
+} Row;
+
+// A map's contents at one moment.
+typedef struct {
+    const char *name;
+    const Type *key, *value;
+    Strings key_names;
+    VEC(Row) rows;
+    uint64_t top, divisor; // 0 for all, and for none
+} MapView;
+
+MapView map_view(const MapStore *store);
+MapView map_read(Arena *arena, MapStore *store, uint64_t generation);
+// Removes this generation and all before it. With `keep_keys`, its keys go on with zero values.
+void map_reap(MapStore *store, uint64_t generation, bool keep_keys);
+// Sorts the rows as bpftrace does, and drops those that `top` leaves out.
+void map_view_sort(MapView *view);

@@ -1,0 +1,188 @@
+#include "runtime/output.h"
+
+#include <errno.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { FLUSH_SIZE = 64 << 10, LINES_PER_SECOND = 200 };
+
+const OutputFormat *output_format_named(const char *name)
+{
+    static const OutputFormat *const formats[] = {&text_format, &json_format, &folded_format, &flamegraph_format};
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (same(formats[i]->name, name))
+            return formats[i];
+    return NULL;
+}
+
+static void own_up(Output *output)
+{
+    uint64_t count = output->not_shown;
+    output->not_shown = 0;
+    if (count)
+        output_printf(output, "not_shown", "(%lu more line%s not shown; a file or a pipe gets them all)\n", count, count == 1 ? "" : "s");
+}
+
+static void start_second(Output *output)
+{
+    uint64_t second = system_clock(CLOCK_MONOTONIC_COARSE) / 1000000000;
+    if (second == output->second)
+        return;
+    output->second = second;
+    output->lines_this_second = 0;
+    own_up(output);
+}
+
+bool output_admits(Output *output, bool is_default_line)
+{
+    if (!output->renderer.for_terminal || !(is_default_line || output->limits_everything))
+        return true;
+    start_second(output);
+    bool admitted = output->lines_this_second++ < LINES_PER_SECOND;
+    output->not_shown += !admitted;
+    return admitted;
+}
+
+void output_printf(Output *output, const char *kind, const char *format, ...)
+{
+    Arena *arena = arena_new();
+    va_list arguments;
+    va_start(arguments, format);
+    const char *text = arena_vprintf(arena, format, arguments);
+    va_end(arguments);
+    output->format->message(output, kind, text, strlen(text));
+    arena_free(arena);
+}
+
+static bool unwind_stacks(Output *output, const Type *type, char *data)
+{
+    bool any = type->kind == TY_STACK && type->is_unwound;
+    if (any && data)
+        stack_unwind_in_place(output->renderer.symbolizer, type, data);
+    if (type->kind == TY_TUPLE)
+        EACH (field, type->fields)
+            any |= unwind_stacks(output, field->type, data ? data + field->offset : NULL);
+    return any;
+}
+
+// The kernel sees raw memory, which differs between samples of one and the same call stack.
+static void merge_unwound(Output *output, Arena *arena, MapView *view)
+{
+    Table rows = {0};
+    Text identity = {0};
+    size_t kept = 0;
+    EACH (row, view->rows) {
+        unwind_stacks(output, view->key, (char *)row->key);
+        render(&output->renderer, &json_style, &identity, view->key, row->key);
+        void **place = table_place(arena, &rows, text_finish(&identity, arena));
+        if (!*place)
+            *place = (view->rows.at[kept++] = *row).value;
+        else if (view->value->kind == TY_AGGREGATE)
+            aggregate_merge(view->value, *place, row->value);
+        else if (view->value->kind == TY_INT) // counted with ++ or +=
+            *(uint64_t *)*place += *row->value;
+    }
+    view->rows.count = kept;
+}
+
+void output_map(Output *output, Arena *arena, MapView *view)
+{
+    if (view->key && unwind_stacks(output, view->key, NULL))
+        merge_unwound(output, arena, view);
+    map_view_sort(view);
+    output->format->map(output, arena, view);
+}
+
+void output_loss(Output *output, const Loss *loss)
+{
+    output->format->loss(output, loss);
+    output_end_turn(output);
+}
+
+void output_make_room(Output *output)
+{
+    if (output->make_room)
+        output->make_room(output->context);
+}
+
+void output_flush(Output *output)
+{
+    if (!output->pending.length || output->is_held)
+        return;
+    output_make_room(output);
+    if (!output->error && !write_all(output->fd, output->pending.bytes, output->pending.length))
+        output->error = errno;
+    output->ends_mid_line = output->pending.bytes[output->pending.length - 1] != '\n';
+    output->pending.length = 0;
+}
+
+void output_aside(Output *output, const char *bytes, size_t length)
+{
+    if (output->is_held) {
+        text_append(&output->pending, bytes, length);
+        return;
+    }
+    output_flush(output);
+    output_make_room(output);
+    write_all(STDERR_FILENO, bytes, length);
+}
+
+void output_end_record(Output *output)
+{
+    if (output->pending.length >= FLUSH_SIZE || output->buffering == BUFFER_NONE)
+        output_flush(output);
+}
+
+void output_end_turn(Output *output)
+{
+    if (output->not_shown)
+        start_second(output);
+    if (output->buffering != BUFFER_FULL)
+        output_flush(output);
+}
+
+void output_finish(Output *output)
+{
+    own_up(output);
+    if (output->format->finish)
+        output->format->finish(output);
+    output_flush(output);
+}
+
+void output_close(Output *output)
+{
+    output_flush(output);
+    text_free(&output->pending);
+    text_free(&output->scratch);
+    text_free(&output->stacks);
+}
+
+Reading read_row(Arena *arena, const MapView *view, const Row *row)
+{
+    Reading reading = {0};
+    summary_of(view->value)->read(arena, view->value, row->value, &reading);
+    EACH (bucket, reading.buckets)
+        bucket->count /= view->divisor ? view->divisor : 1;
+    return reading;
+}
+
+Argument row_number(const MapView *view, const Row *row, uint64_t *room)
+{
+    const Type *type = view->value;
+    if (type->kind != TY_AGGREGATE && (type->kind != TY_INT || !view->divisor))
+        return (Argument){type, row->value};
+    *room = summary_of(type)->rank(type, row->value);
+    if (view->divisor)
+        *room = rank_is_signed(type) && view->divisor <= INT64_MAX ? (uint64_t)((int64_t)*room / (int64_t)view->divisor) : *room / view->divisor;
+    return (Argument){type_integer(8, rank_is_signed(type)), room};
+}
+
+void render_figures(const Style *style, Text *out, const Reading *reading)
+{
+    text_add(out, style->record.open);
+    EACH (figure, reading->figures) {
+        text_printf(out, "%s%s%s%s", figure == reading->figures.at ? "" : style->record.between, style->before_name, figure->name, style->after_name);
+        text_integer(out, figure->value, figure->is_signed);
+    }
+    text_add(out, style->record.close);
+}

@@ -1,0 +1,185 @@
+// The event loop, and the maps that a session's programs share.
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "runtime/session.h"
+
+enum {
+    RECORDS_PER_TURN = 4096,
+    // While records flow, programs do not wake the reader; it looks this often, in milliseconds.
+    BUSY_PERIOD = 1,
+    BUSY_FOR = 20,
+    // A program may have read the flag just before it was set, so the reader looks once more.
+    DROWSY_PERIOD = 20,
+    IDLE_PERIOD = 1000,
+    MILLISECOND = 1000000,
+};
+
+bool session_open(Session *session)
+{
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        struct sigaction action;
+        // Under nohup, a hang-up stays ignored.
+        if (numbers[i] != SIGHUP || sigaction(SIGHUP, NULL, &action) || action.sa_handler != SIG_IGN)
+            sigaddset(&wanted, numbers[i]);
+    }
+    sigprocmask(SIG_BLOCK, &wanted, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    session->signals = signalfd(-1, &wanted, SFD_NONBLOCK | SFD_CLOEXEC);
+    arena_defer_close(session->arena, session->signals);
+    session->pidfd = session->pid ? (int)syscall(SYS_pidfd_open, session->pid, 0) : -1;
+    if (session->pid && session->pidfd < 0)
+        return diag_error(session->diagnostics, NOWHERE, "cannot trace process %d: %s", session->pid, strerror(errno));
+    return true;
+}
+
+void session_close(Session *session)
+{
+    child_end(&session->child);
+    while (session->runs.count)
+        run_close(LAST(session->runs));
+    while (session->maps.count)
+        session_drop_map(session, LAST(session->maps));
+    output_close(&session->output);
+}
+
+void session_read_signals(Session *session)
+{
+    struct signalfd_siginfo signal;
+    while (read(session->signals, &signal, sizeof signal) == sizeof signal) {
+        bool is_users = signal.ssi_signo == SIGUSR1 || signal.ssi_signo == SIGUSR2;
+        session->stopping |= !is_users;
+        session->stop_signal = is_users ? session->stop_signal : (int)signal.ssi_signo;
+        EACH (run, session->runs)
+            if (is_users)
+                run_fire(*run, TRIGGER_SIGNAL, signal.ssi_signo);
+    }
+}
+
+// Updating a map of maps waits for every running BPF program.
+void session_barrier(Session *session)
+{
+    if (!session->barrier) {
+        session->barrier_inner = bpf_map_create(BPF_MAP_TYPE_ARRAY, "barrier", 4, 4, 1, NULL);
+        LIBBPF_OPTS(bpf_map_create_opts, options, .inner_map_fd = session->barrier_inner);
+        session->barrier = bpf_map_create(BPF_MAP_TYPE_ARRAY_OF_MAPS, "barrier", 4, 4, 1, &options);
+        arena_defer_close(session->arena, session->barrier_inner);
+        arena_defer_close(session->arena, session->barrier);
+    }
+    bpf_map_update_elem(session->barrier, &(uint32_t){0}, &session->barrier_inner, BPF_ANY);
+}
+
+static bool consume(Session *session, size_t most)
+{
+    bool any = false;
+    EACH (run, session->runs)
+        any |= run_consume(*run, most);
+    return any;
+}
+
+static void finish_turn(Session *session)
+{
+    output_end_turn(&session->output);
+    EACH (run, session->runs)
+        report_new_losses(*run);
+    if (session->diagnostics->list.count) {
+        output_make_room(&session->output);
+        diag_flush(session->diagnostics, session->style);
+    }
+    session->stopping |= session->output.error != 0;
+}
+
+void session_drain(Session *session)
+{
+    consume(session, (size_t)RECORDS_PER_TURN * 64);
+    finish_turn(session);
+}
+
+static int choose_timeout(Session *session, uint64_t now)
+{
+    uint64_t quiet = (now - session->last_record) / MILLISECOND;
+    bool was_asleep = true;
+    EACH (run, session->runs) {
+        was_asleep &= (*run)->state->reader_asleep != 0;
+        __atomic_store_n(&(*run)->state->reader_asleep, quiet >= BUSY_FOR, __ATOMIC_SEQ_CST);
+    }
+    uint64_t timeout = quiet < BUSY_FOR ? BUSY_PERIOD : (was_asleep ? IDLE_PERIOD : DROWSY_PERIOD);
+    if (session->deadline)
+        timeout = MIN(timeout, session->deadline > now ? (session->deadline - now) / MILLISECOND + 1 : 0);
+    return (int)timeout;
+}
+
+bool session_wait(Session *session, int extra)
+{
+    enum { EXTRA, SIGNALS, PROCESS, CHILD, METRICS, SPACES, RINGS };
+    Spaces *spaces = session->output.renderer.symbolizer->spaces;
+    int fixed[RINGS] = {extra, session->signals, session->pidfd, session->child.pid ? session->child.pidfd : -1,
+                        metrics_descriptor(session), spaces_descriptor(spaces)};
+    struct pollfd waits[RINGS + session->runs.count];
+    for (size_t i = 0; i < COUNT_OF(waits); i++)
+        waits[i] = (struct pollfd){i < RINGS ? fixed[i] : session->runs.at[i - RINGS]->storages[STORAGE_RING], POLLIN, 0};
+    poll(waits, COUNT_OF(waits), choose_timeout(session, system_clock(CLOCK_MONOTONIC)));
+    if (waits[SPACES].revents)
+        spaces_update(spaces);
+    bool had_records = consume(session, RECORDS_PER_TURN);
+    uint64_t now = system_clock(CLOCK_MONOTONIC);
+    session->last_record = had_records ? now : session->last_record;
+    if (waits[SIGNALS].revents)
+        session_read_signals(session);
+    metrics_serve(session);
+    session->stopping |= waits[PROCESS].revents || waits[CHILD].revents || (session->deadline && now >= session->deadline);
+    finish_turn(session);
+    return waits[EXTRA].revents;
+}
+
+MapStore *session_find_map(const Session *session, const char *name)
+{
+    EACH (store, session->maps)
+        if (same((*store)->plan.name, name))
+            return *store;
+    return NULL;
+}
+
+void session_drop_map(Session *session, MapStore *store)
+{
+    size_t kept = 0;
+    EACH (each, session->maps)
+        if (*each != store)
+            session->maps.at[kept++] = *each;
+    session->maps.count = kept;
+    arena_free(store->arena);
+}
+
+void session_print_map(Session *session, MapStore *store, uint64_t top)
+{
+    Arena *arena = arena_new();
+    MapView view = map_read(arena, store, store->header->generation);
+    view.top = top;
+    output_map(&session->output, arena, &view);
+    arena_free(arena);
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp((*(MapStore *const *)a)->plan.name, (*(MapStore *const *)b)->plan.name);
+}
+
+void session_print_maps(Session *session)
+{
+    SORT(session->maps, by_name);
+    EACH (store, session->maps)
+        if (*(*store)->plan.name == '@')
+            session_print_map(session, *store, 0);
+}

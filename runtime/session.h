@@ -1,0 +1,151 @@
+// A session is everything that sonde has running: one program, or in the REPL one for each input.
+#pragma once
+
+#include <pthread.h>
+
+#include "probes/attach.h"
+#include "runtime/maps.h"
+#include "runtime/output.h"
+
+typedef struct Session Session;
+struct Delivery;
+
+// A unit that is in the kernel, for some of its sites.
+typedef struct {
+    const Unit *unit;
+    Sites sites;
+    int program, entry_program;
+    size_t first_link, link_count;
+    uint64_t misses_at_start, misses;
+    bool miss_reported, is_detached;
+} Loaded;
+
+typedef struct {
+    Session *session;
+    Arena *arena;
+    Program *program;
+    int *storages; // descriptors
+    State *state;
+    struct ring_buffer *ring;
+    void (**handlers)(struct Delivery *);
+    VEC(Loaded) loaded;
+    Attacher attacher;
+    size_t refused, left_out; // sites: all, and those that a wildcard matched
+    const char *first_refusal;
+    uint64_t *reported; // of each counter
+    size_t budget;      // records left in this turn
+    Text rows;          // of snapshots that have not been printed yet
+    uint64_t last_miss_check;
+    bool is_live, is_ending;
+    struct Timers *timers;
+    void *owner;
+} Run;
+
+typedef struct {
+    pid_t pid;
+    int go, pidfd; // `go` lets it run
+} Child;
+
+struct Session {
+    Arena *arena;
+    System *system;
+    Diagnostics *diagnostics;
+    DiagStyle style;
+    Output output;
+    VEC(Run *) runs;
+    VEC(MapStore *) maps;
+    Child child;
+    pid_t pid; // from -p
+    int pidfd, signals, barrier, barrier_inner, stop_signal;
+    bool follows; // so the probes cannot be bound to the one process
+    bool quiet, verbose, shows_verifier, shows_stats;
+    bool stopping; // because of a signal, or because the process has ended
+    uint64_t deadline, last_record; // CLOCK_MONOTONIC
+    size_t skipped_commands; // of system(), after a signal
+    Table captures;
+    struct Metrics *metrics;
+};
+
+// session.c
+// Blocks the signals that the session reads.
+bool session_open(Session *session);
+void session_close(Session *session);
+// Waits for something to happen, and handles it. Returns whether `extra`, which may be -1, is readable.
+bool session_wait(Session *session, int extra);
+// Handles all records that are waiting, and flushes the output.
+void session_drain(Session *session);
+void session_read_signals(Session *session);
+// Returns when every program that was running has finished.
+void session_barrier(Session *session);
+MapStore *session_find_map(const Session *session, const char *name);
+void session_drop_map(Session *session, MapStore *store);
+void session_print_map(Session *session, MapStore *store, uint64_t top);
+void session_print_maps(Session *session);
+
+// run.c
+// Loads and attaches a program, but leaves it dormant. `arena` holds the program and must outlive
+// the run. After a failure, nothing is left in the kernel.
+Run *run_open(Session *session, Arena *arena, Program *program);
+// Runs the `begin` clauses and makes the probes live.
+void run_start(Run *run);
+// Fires the programs that sonde itself triggers. `number` selects a signal, or is 0.
+void run_fire(Run *run, Trigger trigger, uint64_t number);
+// Whether there is nothing left to wait for.
+bool run_is_over(const Run *run);
+// Stops the probes, runs the `end` clauses and reports losses. The links stay until run_close.
+void run_stop(Run *run);
+void run_detach(Run *run, Loaded *loaded);
+void run_close(Run *run);
+// Returns whether there were records.
+bool run_consume(Run *run, size_t most);
+int fire_program(int program, uint32_t *result);
+
+// loader.c
+bool load_program(Run *run);
+// A refusal fails a site that was named exactly, and is counted for one that a wildcard matched.
+bool refuse_site(Run *run, const Site *site, const char *reason);
+
+// storages.c
+// Returns a descriptor, or -1 after reporting why.
+int create_storage(Run *run, const Storage *storage);
+bool create_storages(Run *run);
+
+// links.c
+bool attach_program(Run *run);
+void close_links(int *links, size_t count);
+
+// handlers.c
+typedef struct Delivery {
+    Run *run;
+    const Action *action;
+    const char *record;
+    size_t size;
+} Delivery;
+
+bool bind_handlers(Run *run);
+
+// losses.c
+void note_miss_baseline(Run *run);
+void note_final_misses(Run *run);
+void report_new_losses(Run *run);
+// With --stats, also the figures of each clause.
+void report_total_losses(Run *run);
+
+// timers.c
+void timers_start(Run *run);
+void timers_stop(Run *run);
+
+// trials.c: these return whether all went well.
+bool run_tests(Run *run);
+bool run_benchmarks(Run *run);
+
+// child.c
+// The child waits, and runs the command only when it is released.
+bool child_spawn(Session *session, const char *command);
+void child_release(Child *child);
+void child_end(Child *child);
+
+// metrics.c
+bool metrics_open(Session *session, const char *address);
+int metrics_descriptor(const Session *session);
+void metrics_serve(Session *session);

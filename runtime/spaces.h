@@ -1,0 +1,22 @@
+// What each process has mapped, remembered so that its addresses mean something after it exits.
+#pragma once
+
+#include "base/type.h"
+#include "system/binary.h"
+
+typedef struct Spaces Spaces;
+
+Spaces *spaces_new(System *system);
+// Notes the mappings of all processes, or of `only`, and follows their changes from now on.
+void spaces_track(Spaces *spaces, pid_t only);
+// Readable when there is news for spaces_update; -1 before spaces_track.
+int spaces_descriptor(const Spaces *spaces);
+void spaces_update(Spaces *spaces);
+
+typedef struct {
+    Binary *binary; // NULL if the file cannot be read
+    const char *path;
+    uint64_t offset, address; // in the file, and in its own address space
+} Placed;
+
+bool spaces_find(Spaces *spaces, const StackHeader *owner, uint64_t address, Placed *placed);

@@ -1,0 +1,91 @@
+#include "runtime/symbols.h"
+
+#include <sys/param.h>
+
+#include "runtime/progress.h"
+#include "system/dwarf.h"
+#include "system/kallsyms.h"
+
+// Marks a dw_ustack value that already holds return addresses.
+enum { UNWOUND = 1U << 30 };
+
+Symbolizer *symbolizer_new(System *system)
+{
+    return NEW(system->arena, Symbolizer, .system = system, .spaces = spaces_new(system));
+}
+
+// A return address belongs to the call before it, which may be its function's last instruction.
+static StackFrames *look_up(Arena *arena, const Config *config, const Placed *placed, bool is_return_address)
+{
+    StackFrames *frames = arena_alloc(arena, sizeof *frames);
+    Progress *progress = placed->binary->symbols_read ? NULL : progress_begin("Reading symbols");
+    uint64_t inside = placed->address - is_return_address;
+    const Symbol *symbol = binary_symbol_at(placed->binary, inside);
+    DebugInfo *debug = config->show_debug_info && symbol ? debug_info(placed->binary) : NULL;
+    SourceFrames sources = debug ? debug_frames_at(debug, arena, inside) : (SourceFrames){0};
+    progress_end(progress);
+    StackFrame frame = {.offset = symbol ? placed->address - symbol->address : 0};
+    if (symbol)
+        frame.name = config->cpp_demangle ? demangle(arena, symbol->name) : symbol->name;
+    EACH (source, sources) {
+        frame.file = source->file;
+        frame.line = source->line;
+        if (source->function)
+            PUSH(arena, *frames, {.name = source->function, .file = source->file, .line = source->line, .is_inlined = true});
+    }
+    PUSH(arena, *frames, frame);
+    return frames;
+}
+
+void symbolize(Symbolizer *symbolizer, const Config *config, const StackHeader *owner, uint64_t address, bool is_return_address,
+               Arena *arena, StackFrames *frames)
+{
+    Placed placed = {0};
+    if (!owner || !spaces_find(symbolizer->spaces, owner, address, &placed) || !placed.binary) {
+        const KernelSymbol *symbol = owner ? NULL : kallsyms_at(symbolizer->system, address - is_return_address);
+        PUSH(arena, *frames, {address, symbol ? address - symbol->address : 0, symbol ? symbol->name : NULL, placed.path});
+        return;
+    }
+    Arena *lasting = symbolizer->system->arena;
+    uint64_t key[] = {(uintptr_t)placed.binary, placed.address * 2 + is_return_address};
+    StackFrames *known = table_get_bytes(&symbolizer->known, key, sizeof key);
+    if (!known) {
+        known = look_up(lasting, config, &placed, is_return_address);
+        *table_place_bytes(lasting, &symbolizer->known, arena_copy(lasting, key, sizeof key), sizeof key) = known;
+    }
+    EACH (frame, *known) {
+        PUSH(arena, *frames, *frame);
+        LAST(*frames).address = address;
+        LAST(*frames).module = placed.path;
+    }
+}
+
+ReturnAddresses stack_addresses(Symbolizer *symbolizer, Arena *arena, const Type *type, const void *stack)
+{
+    const StackHeader *header = stack;
+    if (type->is_unwound && !(header->bytes & UNWOUND))
+        return unwind(symbolizer, arena, header, type->count);
+    size_t count = MIN((header->bytes & ~UNWOUND) / 8, type->count);
+    return (ReturnAddresses){(uint64_t *)(header + 1), count, count};
+}
+
+StackFrames stack_frames(Symbolizer *symbolizer, const Config *config, Arena *arena, const Type *type, const void *stack)
+{
+    StackFrames frames = {0};
+    ReturnAddresses addresses = stack_addresses(symbolizer, arena, type, stack);
+    EACH (address, addresses)
+        symbolize(symbolizer, config, type->space == SPACE_USER ? stack : NULL, *address, address != addresses.at, arena, &frames);
+    return frames;
+}
+
+void stack_unwind_in_place(Symbolizer *symbolizer, const Type *type, void *stack)
+{
+    Arena *arena = arena_new();
+    StackHeader *header = stack;
+    ReturnAddresses addresses = stack_addresses(symbolizer, arena, type, stack);
+    header->bytes = UNWOUND | 8 * addresses.count;
+    if (addresses.count)
+        memmove(header + 1, addresses.at, 8 * addresses.count);
+    memset((uint64_t *)(header + 1) + addresses.count, 0, type->size - sizeof *header - 8 * addresses.count);
+    arena_free(arena);
+}

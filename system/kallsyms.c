@@ -1,0 +1,138 @@
+#include "system/kallsyms.h"
+
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "system/tracefs.h"
+
+// The kernel's own symbols come sorted. Only those after them, of modules and BPF, need sorting.
+struct Kallsyms {
+    VEC(KernelSymbol) symbols;
+    size_t sorted_prefix;
+};
+
+enum { LARGEST_LIST = 1 << 30, LARGEST_SYMBOL = 1 << 24 };
+
+// Three times as fast as strtoull, over some 200,000 lines.
+static uint64_t take_address(char **line)
+{
+    uint64_t address = 0;
+    char *at = *line;
+    for (; *at > ' '; at++)
+        address = address << 4 | ((*at & 15) + (*at > '9' ? 9 : 0));
+    *line = at + (*at == ' ');
+    return address;
+}
+
+// Parses `name` or `name [module]`.
+static KernelSymbol take_name(char *line, uint64_t address)
+{
+    KernelSymbol symbol = {.address = address, .name = line};
+    char *bracket = strchr(line, '[');
+    if (bracket && bracket > line) {
+        bracket[-1] = '\0';
+        bracket[strcspn(bracket, "]")] = '\0';
+        symbol.module = bracket + 1;
+    }
+    return symbol;
+}
+
+static int by_address(const void *a, const void *b)
+{
+    return ORDER(((const KernelSymbol *)a)->address, ((const KernelSymbol *)b)->address);
+}
+
+static const struct Kallsyms *kallsyms(System *system)
+{
+    if (system->kallsyms)
+        return system->kallsyms;
+    struct Kallsyms *table = system->kallsyms = arena_alloc(system->arena, sizeof *table);
+    char *cursor = read_file(system->arena, "/proc/kallsyms", LARGEST_LIST, NULL);
+    for (char *line; (line = next_line(&cursor));) {
+        uint64_t address = take_address(&line);
+        if (!line[0] || !line[1] || starts_with(line + 2, "__pfx_"))
+            continue;
+        bool in_order = !table->symbols.count || LAST(table->symbols).address <= address;
+        table->sorted_prefix += in_order && table->sorted_prefix == table->symbols.count;
+        PUSH(system->arena, table->symbols, take_name(line + 2, address));
+    }
+    if (table->sorted_prefix < table->symbols.count)
+        qsort(table->symbols.at + table->sorted_prefix, table->symbols.count - table->sorted_prefix,
+              sizeof(KernelSymbol), by_address);
+    return table;
+}
+
+const KernelSymbol *kallsyms_find(System *system, const char *module, const char *name,
+                                  const KernelSymbol *after)
+{
+    EACH (symbol, kallsyms(system)->symbols)
+        if ((!after || symbol > after) && same(symbol->name, name) &&
+            (!module || same(symbol->module ? symbol->module : "vmlinux", module)))
+            return symbol;
+    return NULL;
+}
+
+static const KernelSymbol *last_at_or_before(const KernelSymbol *symbols, size_t low, size_t high,
+                                             uint64_t address)
+{
+    size_t first = low;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (symbols[middle].address <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low > first ? &symbols[low - 1] : NULL;
+}
+
+const KernelSymbol *kallsyms_at(System *system, uint64_t address)
+{
+    const struct Kallsyms *table = kallsyms(system);
+    const KernelSymbol *symbols = table->symbols.at;
+    const KernelSymbol *best = last_at_or_before(symbols, 0, table->sorted_prefix, address);
+    const KernelSymbol *other =
+        last_at_or_before(symbols, table->sorted_prefix, table->symbols.count, address);
+    if (!best || (other && other->address > best->address))
+        best = other;
+    bool in_kernel = best && (int64_t)best->address < 0;
+    return in_kernel && address - best->address < LARGEST_SYMBOL ? best : NULL;
+}
+
+const KernelFunctions *kernel_functions(System *system)
+{
+    if (system->kernel_functions)
+        return system->kernel_functions;
+    Arena *arena = system->arena;
+    KernelFunctions *functions = system->kernel_functions = arena_alloc(arena, sizeof *functions);
+    char *cursor = NULL;
+    if (!system->function_list)
+        cursor = tracefs_read(system, arena, "available_filter_functions_addrs");
+    bool has_addresses = cursor;
+    if (system->function_list)
+        cursor = read_file(arena, system->function_list, LARGEST_LIST, NULL);
+    else if (!cursor)
+        cursor = tracefs_read(system, arena, "available_filter_functions");
+    for (char *line; (line = next_line(&cursor));) {
+        uint64_t address = has_addresses ? take_address(&line) : 0;
+        if (*line && !starts_with(line, "__ftrace_invalid_address__"))
+            PUSH(arena, *functions, take_name(line, address));
+    }
+    return functions;
+}
+
+bool kernel_function_is_unsafe(const char *name)
+{
+    static const char *const patterns[] = {
+        "rcu_*",          "__rcu_*",         "migrate_disable", "migrate_enable",
+        "preempt_count_*", "__bpf_prog_e*",  "bpf_prog_inc_misses_counter",
+        "__bpf_tramp_e*", "bpf_dispatcher_*", "bpf_get_func_ip_*", "bpf_get_attach_cookie_*",
+        "bpf_session_*",  "kprobe_multi_link_*", "trace_call_bpf", "fprobe_*",
+        "*rethook_*",     "ftrace_ops_*",    "*_cpu_idle",      "default_idle*",
+        "*_safe_halt",
+    };
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (wildcard_match(patterns[i], name))
+            return true;
+    return false;
+}

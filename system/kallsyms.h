@@ -1,0 +1,27 @@
+// The kernel's symbols, and which of its functions can be probed.
+#pragma once
+
+#include "system/system.h"
+
+typedef struct {
+    uint64_t address;
+    const char *name;
+    const char *module; // NULL in the kernel itself
+} KernelSymbol;
+
+// The first symbol of that name after `after`. `module` and `after` may be NULL.
+const KernelSymbol *kallsyms_find(System *system, const char *module, const char *name,
+                                  const KernelSymbol *after);
+// The symbol that `address` lies in, or NULL.
+const KernelSymbol *kallsyms_at(System *system, uint64_t address);
+
+// An address here is that of the function's ftrace call, which can be a little past its symbol,
+// or 0 where the kernel is too old to say.
+typedef struct KernelFunctions {
+    KernelSymbol *at;
+    size_t count, capacity;
+} KernelFunctions;
+
+const KernelFunctions *kernel_functions(System *system);
+// Whether a wildcard must pass the function by, because BPF or ftrace itself runs through it.
+bool kernel_function_is_unsafe(const char *name);
