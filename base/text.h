@@ -67,7 +67,9 @@ int compare_strings(const void *a, const void *b);
 
 // Reads an integer as scripts write it: any base, `_` separators, `1e6`, `10ms`, `1UL`.
 bool parse_number(const char *text, uint64_t *value);
-// The same with an optional minus sign.
+// A positive time in nanoseconds, from a number with a unit, or a bare number of seconds.
+bool parse_duration(const char *text, uint64_t *nanoseconds);
+// An integer with an optional minus sign.
 bool parse_signed_number(const char *text, uint64_t *value, bool *negative);
 
 // Finds the candidate that a misspelt name most likely meant.

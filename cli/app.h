@@ -19,6 +19,7 @@ bool wants_colour(int fd);
 Node *app_parse(App *app, const Source *source, Syntax syntax);
 const Source *app_source(App *app);
 bool app_open_session(App *app);
+bool app_open_output(App *app);
 // NULL after an error. The program lives in the workspace's arena.
 Program *app_compile(App *app, const Node *items);
 // What a task adds to the end of a run, in place of printing the script's maps.

@@ -64,7 +64,7 @@ static int run_task(App *app, Text *out)
 static int run(App *app, int argc, char **argv, Text *out)
 {
     if (!parse_options(argc, argv, app->system, &app->options, &app->diagnostics)) {
-        if (!app->diagnostics.errors)
+        diag_flush(&app->diagnostics, app->style);
             fputs("USAGE:\n    sonde [options] (-e PROGRAM | FILE); --help lists the options\n", stderr);
         return 1;
     }

@@ -129,7 +129,7 @@ static bool apply_checked(int key, const char *value, System *system, Options *o
         options->invocation.pid = !value[strspn(value, "0123456789")] && parse_positive(value, 1 << 22, &number) ? (pid_t)number : 0;
         return options->invocation.pid;
     case DURATION:
-        return parse_positive(value[strspn(value, "0123456789")] ? value : arena_printf(system->arena, "%ss", value), INT64_MAX, &options->duration);
+        return parse_duration(value, &options->duration);
     case MAX_EVENTS:
         return parse_positive(value, INT64_MAX, &options->generation.max_events);
     case 'f':

@@ -1,2 +1,150 @@
-#include "cli/app.h"
-int run_repl(App *app UNUSED) { return 1; }
+// The REPL's loop: gathers lines into inputs, and hands each to its place.
+#include "cli/repl.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include "grammar.h"
+
+void repl_say(Repl *repl, const char *format, ...)
+{
+    Arena *arena = arena_new();
+    va_list arguments;
+    va_start(arguments, format);
+    output_printf(&repl->app->session.output, "repl", "%s", arena_vprintf(arena, format, arguments));
+    va_end(arguments);
+    arena_free(arena);
+}
+
+void repl_tend(Repl *repl)
+{
+    App *app = repl->app;
+    for (size_t i = 0; i < repl->clauses.count;) {
+        Input *input = repl->clauses.at[i++].input;
+        if (input->run->state->exit_request) {
+            end_input(repl, input);
+            i = 0;
+        }
+    }
+    session_drain(&app->session);
+    repl->quitting |= app->session.output.error || (app->session.stopping && (app->session.stop_signal != SIGINT || !repl->editor));
+}
+
+// An input goes on while a bracket or a comment is open, or after a comma. A bracket that does
+// not match ends it, and the parser then says what is wrong.
+static bool is_unfinished(App *app, const char *text, bool needs_semicolon)
+{
+    Arena *arena = arena_new();
+    Diagnostics ignored = {.arena = arena};
+    Tokens tokens = {0};
+    Text open = {0};
+    Syntax syntax = classify_input(app, text);
+    bool scanned = tokenize(arena, source_new(arena, "", text, strlen(text)), syntax, &tokens, &ignored), matches = true;
+    const Token *last = NULL;
+    EACH (token, tokens) {
+        bool is_character = token->kind > 0 && token->kind < 128;
+        if (is_character && strchr("([{", token->kind))
+            text_char(&open, ")]}"[strchr("([{", token->kind) - "([{"]);
+        else if (is_character && strchr(")]}", token->kind))
+            matches &= open.length && open.bytes[--open.length] == token->kind;
+        last = token->kind && token->kind != T_COMMENT && token->span.end > token->span.start ? token : last;
+    }
+    bool unfinished = !scanned && ignored.list.count && strstr(ignored.list.at[0].message, "comment");
+    if (scanned && matches && last) {
+        const char *written = span_text(arena, last->span);
+        bool is_open_c = last->kind == T_C_TEXT && *written != '#' && !strchr(";})", written[strlen(written) - 1]);
+        bool is_closed = last->kind == ';' || last->kind == '}' || last->kind == T_C_TEXT;
+        unfinished = open.length || last->kind == ',' || ends_with(text, "\\\n") || is_open_c || (needs_semicolon && syntax == SYNTAX_SCRIPT && !is_closed);
+    }
+    text_free(&open);
+    arena_free(arena);
+    return unfinished;
+}
+
+// One byte at a time, so that a command which an input starts can read the rest of the pipe.
+static bool read_piped_line(Repl *repl, Text *input)
+{
+    size_t before = input->length;
+    for (char byte = '\0'; byte != '\n' && !repl->quitting && input->length <= LARGEST_SCRIPT;) {
+        if (!session_wait(&repl->app->session, STDIN_FILENO))
+            repl_tend(repl);
+        else if (read(STDIN_FILENO, &byte, 1) == 1)
+            text_char(input, byte);
+        else
+            break;
+    }
+    return input->length > before;
+}
+
+// Returns false at the end of the input.
+static bool read_input(Repl *repl, Text *input)
+{
+    for (bool more = true; more;) {
+        bool cancelled = false;
+        const char *line = repl->editor ? editor_read(repl->editor, input->length ? "  ...> " : "sonde> ", &cancelled) : NULL;
+        if (cancelled) {
+            input->length = 0;
+            return true;
+        }
+        if (repl->editor ? !line : !read_piped_line(repl, input))
+            return false;
+        text_add(input, line ? line : "");
+        const char *text = text_string(input);
+        more = text[strspn(text, " \t")] != ':' &&
+               (is_unfinished(repl->app, text, !repl->editor) || (repl->editor && editor_paste_continues(repl->editor)));
+    }
+    return true;
+}
+
+static void handle_input(Repl *repl, const char *text)
+{
+    App *app = repl->app;
+    text += strspn(text, " \t\r\n");
+    if (!*text)
+        return;
+    if (repl->editor)
+        editor_remember(repl->editor, text);
+    Arena *arena = arena_new();
+    app->workspace.arena = app->diagnostics.arena = arena;
+    if (*text == ':') {
+        run_command_line(repl, text);
+        repl_tend(repl);
+        arena_free(arena);
+    } else {
+        run_input(repl, arena, source_new(arena, "input", text, strlen(text)), classify_input(app, text));
+    }
+    app->workspace.arena = app->diagnostics.arena = app->arena;
+    app->diagnostics.list.at = NULL;
+    app->diagnostics.list.capacity = 0;
+    repl_tend(repl);
+}
+
+int run_repl(App *app)
+{
+    Repl repl = {.app = app};
+    app->options.invocation.interactive = app->options.generation.interactive = true;
+    if (!app_open_session(app) || !app_open_output(app))
+        return 1;
+    Output *output = &app->session.output;
+    output->limits_everything = true;
+    repl.editor = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) ? editor_open(&repl) : NULL;
+    if (!repl.editor)
+        app->style.colour = app->session.style.colour = output->style.colour = output->has_colour = false;
+    if (repl.editor && !app->options.quiet)
+        repl_say(&repl, "sonde " SONDE_VERSION ". Tab completes, :help helps, Ctrl-D ends.\n");
+    child_release(&app->session.child);
+    Text input = {0};
+    for (bool more = true; more && !repl.quitting; input.length = 0) {
+        repl_tend(&repl);
+        more = read_input(&repl, &input);
+        handle_input(&repl, text_string(&input));
+    }
+    editor_close(repl.editor);
+    while (repl.clauses.count)
+        end_input(&repl, repl.clauses.at[0].input);
+    session_print_maps(&app->session);
+    output_finish(output);
+    text_free(&input);
+    text_free(&repl.definitions);
+    return output->error != 0;
+}

@@ -45,8 +45,9 @@ Node *app_parse(App *app, const Source *source, Syntax syntax)
     return tree;
 }
 
-static bool open_output(App *app, Output *output)
+bool app_open_output(App *app)
 {
+    Output *output = &app->session.output;
     const Options *options = &app->options;
     int fd = options->output_path ? open(options->output_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644) : STDOUT_FILENO;
     if (fd < 0)
@@ -139,9 +140,10 @@ static bool keep_running(App *app, Run *run)
     notify_ready();
     if (!run->state->exit_request)
         child_release(&session->child);
-    session->deadline = options->duration ? system_clock(CLOCK_MONOTONIC) + options->duration : 0;
+    session->wake_time = options->duration ? system_clock(CLOCK_MONOTONIC) + options->duration : 0;
     bool waits_anyway = options->command || options->metrics;
-    while (!session->stopping && !run->state->exit_request && (waits_anyway || !run_is_over(run)))
+    while (!session->stopping && !run->state->exit_request && (waits_anyway || !run_is_over(run)) &&
+           (!session->wake_time || system_clock(CLOCK_MONOTONIC) < session->wake_time))
         session_wait(session, -1);
     return true;
 }
@@ -158,7 +160,7 @@ int app_trace(App *app, Program *program, Epilogue *epilogue, void *context)
     if (app->options.stats)
         arena_defer_close(app->arena, bpf_enable_stats(BPF_STATS_RUN_TIME));
     Run *run = run_open(session, app->arena, program);
-    if (!run || !open_output(app, output))
+    if (!run || !app_open_output(app))
         return 1;
     diag_flush(&app->diagnostics, app->style);
     if (!session->quiet)

@@ -146,7 +146,7 @@ void gen_instance(Gen *gen, Instance *instance)
     const Mechanism *mechanism = gen->site->mechanism;
     instance->has_loops |= mechanism->trigger == TRIGGER_BENCH;
     Unit unit = {program_name(gen, ""), NULL, mechanism, instance->sites, instance->clause_index,
-                 child(instance->clause, CLAUSE_PROBES)->span, .hit_counter = -1};
+                 child(instance->clause, CLAUSE_PROBES)->span, instance->clause->span, .hit_counter = -1};
     if (instance->needs & NEED_ENTRY && !mechanism->is_session) {
         unit.entry_function = program_name(gen, "_entry");
         gen_program(gen, &unit, true);

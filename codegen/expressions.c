@@ -111,7 +111,7 @@ static Ref gen_binary(Gen *gen, const Expr *expr)
 
 static Value part_of(Gen *gen, Value owner, const Type *type, Ref offset)
 {
-    Value part = {.type = type, .place = owner.place, .space = owner.space};
+    Value part = {.type = type, .place = owner.place, .space = owner.space, .pointer = owner.pointer};
     part.ref = owner.place == IN_TRACED ? ir_op(gen, LLVMAdd, owner.ref, offset) : ir_index(gen, owner.ref, offset);
     if (owner.place == IN_SLOT && owner.type->kind != TY_TUPLE)
         part.place = IN_STRUCT;
@@ -167,7 +167,7 @@ Value gen_expr(Gen *gen, const Expr *expr)
     case E_INDEX:
         return gen_index(gen, expr);
     case E_DEREFERENCE:
-        return (Value){gen_word(gen, operand(expr, 0)), type, IN_TRACED, operand(expr, 0)->type->space};
+        return (Value){gen_word(gen, operand(expr, 0)), type, IN_TRACED, operand(expr, 0)->type->space, .pointer = &expr->span};
     case E_ADDRESS:
         return in_register(value_address(gen, gen_expr(gen, operand(expr, 0)), expr->span), type);
     case E_UNARY:

@@ -22,6 +22,7 @@ struct Value {
     Place place;
     Space space;
     uint8_t bit_offset, bit_width;
+    const Span *pointer; // that an IN_TRACED value was reached through, if the script shows one
 };
 
 // Memory that lasts for one run of the program. Loop bodies can reach it unless it has a `local`.

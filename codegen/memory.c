@@ -96,7 +96,7 @@ static Ref load_piece(Gen *gen, Value value, size_t offset, size_t size, Span sp
 {
     if (value.place != IN_TRACED)
         return ir_load_sized(gen, value.ref, offset, size);
-    return gen_peek(gen, ir_opn(gen, LLVMAdd, value.ref, offset), size, value.space, span);
+    return gen_peek(gen, ir_opn(gen, LLVMAdd, value.ref, offset), size, value.space, value.pointer ? *value.pointer : span);
 }
 
 // Reads only the bytes that the bits lie in, since the struct may end with them.

@@ -91,8 +91,7 @@ void report_new_losses(Run *run)
     }
 }
 
-// Adds up the programs of the clause that starts at `first`, and returns the one after them.
-static const Loaded *sum_clause(const Run *run, const Loaded *first, ClauseStats *stats)
+const Loaded *run_clause_stats(const Run *run, const Loaded *first, ClauseStats *stats)
 {
     const Loaded *loaded = first;
     *stats = (ClauseStats){.name = span_text(run->arena, first->unit->span), .misses_known = true};
@@ -119,7 +118,7 @@ void report_total_losses(Run *run)
     }
     for (const Loaded *next, *loaded = run->loaded.at; loaded && loaded < run->loaded.at + run->loaded.count; loaded = next) {
         ClauseStats stats;
-        next = sum_clause(run, loaded, &stats);
+        next = run_clause_stats(run, loaded, &stats);
         Loss loss = loss_of_misses(run, loaded, stats.misses, true);
         loss.is_known = stats.misses_known;
         if (stats.misses || (!stats.misses_known && loaded->unit->mechanism->is_return))

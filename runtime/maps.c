@@ -199,4 +199,9 @@ void map_view_sort(MapView *view)
         view->rows.at += view->rows.count - view->top;
         view->rows.count = view->top;
     }
+    for (size_t i = 0; view->largest_first && i < view->rows.count / 2; i++) {
+        Row row = view->rows.at[i];
+        view->rows.at[i] = view->rows.at[view->rows.count - 1 - i];
+        view->rows.at[view->rows.count - 1 - i] = row;
+    }
 }

@@ -26,6 +26,7 @@ typedef struct {
     Strings key_names;
     VEC(Row) rows;
     uint64_t top, divisor; // 0 for all, and for none
+    bool largest_first;
 } MapView;
 
 MapView map_view(const MapStore *store);

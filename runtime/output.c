@@ -4,7 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { FLUSH_SIZE = 64 << 10, LINES_PER_SECOND = 200 };
+enum { FLUSH_SIZE = 64 << 10, LINES_PER_SECOND = 100 };
 
 const OutputFormat *output_format_named(const char *name)
 {
@@ -26,7 +26,7 @@ static void own_up(Output *output)
 static void start_second(Output *output)
 {
     uint64_t second = system_clock(CLOCK_MONOTONIC_COARSE) / 1000000000;
-    if (second == output->second)
+    if (second == output->second || output->is_muted)
         return;
     output->second = second;
     output->lines_this_second = 0;
@@ -38,7 +38,7 @@ bool output_admits(Output *output, bool is_default_line)
     if (!output->renderer.for_terminal || !(is_default_line || output->limits_everything))
         return true;
     start_second(output);
-    bool admitted = output->lines_this_second++ < LINES_PER_SECOND;
+    bool admitted = !output->is_muted && output->lines_this_second++ < LINES_PER_SECOND;
     output->not_shown += !admitted;
     return admitted;
 }

@@ -66,6 +66,7 @@ struct Output {
 
     // On a terminal, lines come no faster than they can be read.
     bool limits_everything; // not just default lines
+    bool is_muted;          // while something else has the screen
     uint64_t second, lines_this_second, not_shown;
 
     // The REPL takes its prompt off the screen before anything is written.

@@ -104,7 +104,7 @@ typedef struct {
     const Mechanism *mechanism;
     Sites sites;
     size_t clause;
-    Span span;
+    Span span, whole; // of the clause's probes, and of all of it
     bool uses_cookie;
     int hit_counter; // or -1
 } Unit;

@@ -85,7 +85,7 @@ void run_fire(Run *run, Trigger trigger, uint64_t number)
     if (trigger == TRIGGER_END)
         run->state->exit_request = 0; // an `end` clause may exit too, with a status of its own
     EACH (loaded, run->loaded) {
-        if (loaded->unit->mechanism->trigger != trigger || loaded->sites.at[0]->number != number || run->state->exit_request)
+        if (loaded->unit->mechanism->trigger != trigger || loaded->sites.at[0]->number != number || loaded->is_detached || run->state->exit_request)
             continue;
         int error = trigger == TRIGGER_ITERATOR ? iterate(run, loaded) : fire_program(loaded->program, NULL);
         if (error)

@@ -116,8 +116,8 @@ static int choose_timeout(Session *session, uint64_t now)
         __atomic_store_n(&(*run)->state->reader_asleep, quiet >= BUSY_FOR, __ATOMIC_SEQ_CST);
     }
     uint64_t timeout = quiet < BUSY_FOR ? BUSY_PERIOD : (was_asleep ? IDLE_PERIOD : DROWSY_PERIOD);
-    if (session->deadline)
-        timeout = MIN(timeout, session->deadline > now ? (session->deadline - now) / MILLISECOND + 1 : 0);
+    if (session->wake_time)
+        timeout = MIN(timeout, session->wake_time > now ? (session->wake_time - now) / MILLISECOND + 1 : 0);
     return (int)timeout;
 }
 
@@ -139,7 +139,7 @@ bool session_wait(Session *session, int extra)
     if (waits[SIGNALS].revents)
         session_read_signals(session);
     metrics_serve(session);
-    session->stopping |= waits[PROCESS].revents || waits[CHILD].revents || (session->deadline && now >= session->deadline);
+    session->stopping |= waits[PROCESS].revents || waits[CHILD].revents ;
     finish_turn(session);
     return waits[EXTRA].revents;
 }

@@ -60,7 +60,7 @@ struct Session {
     bool follows; // so the probes cannot be bound to the one process
     bool quiet, verbose, shows_verifier, shows_stats;
     bool stopping; // because of a signal, or because the process has ended
-    uint64_t deadline, last_record; // CLOCK_MONOTONIC
+    uint64_t wake_time, last_record; // CLOCK_MONOTONIC; session_wait returns by the first, if set
     size_t skipped_commands; // of system(), after a signal
     Table captures;
     struct Metrics *metrics;
@@ -128,6 +128,8 @@ bool bind_handlers(Run *run);
 void note_miss_baseline(Run *run);
 void note_final_misses(Run *run);
 void report_new_losses(Run *run);
+// Adds up the programs of the clause that starts at `first`, and returns the one after them.
+const Loaded *run_clause_stats(const Run *run, const Loaded *first, ClauseStats *stats);
 // With --stats, also the figures of each clause.
 void report_total_losses(Run *run);
 

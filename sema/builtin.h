@@ -43,5 +43,6 @@ typedef struct {
     const Source *prelude;
     const char *c_header;          // what imported C can include as <sonde.h>
     const Builtin *default_action; // of a clause that has none
+    const Builtin *show;           // of a value at the REPL's prompt
     const Builtin *foreign_call;   // of a function that was imported from C
 } Library;

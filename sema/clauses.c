@@ -22,6 +22,17 @@ static Expr *check_default_action(Checker *checker, const Node *clause)
     return call_builtin(checker, checker->workspace->library->default_action, &call, 0);
 }
 
+// At the REPL's prompt, a value is shown.
+static Expr *check_action(Checker *checker, const Node *node, bool shows_value)
+{
+    Expr *action = check_node(checker, node, !shows_value);
+    if (action->type->kind == TY_VOID || !shows_value)
+        return action;
+    Expr *call = expr_of(checker, E_CALL, &type_void, action->span, decay(checker, action), NULL);
+    call->builtin = checker->workspace->library->show;
+    return call;
+}
+
 static void begin_instance(Checker *checker, const Node *clause, size_t index, Site *site)
 {
     checker->instance = NEW(checker->arena, Instance, .clause = clause, .clause_index = index);
@@ -53,7 +64,7 @@ static Layout check_layout(Checker *checker, const Node *clause, size_t index, S
         if (child(clause, CLAUSE_PREDICATE))
             instance->predicate = check_condition(checker, child(clause, CLAUSE_PREDICATE));
         const Node *action = child(clause, CLAUSE_ACTION);
-        instance->action = action ? check_node(checker, action, true) : check_default_action(checker, clause);
+        instance->action = action ? check_action(checker, action, clause->number) : check_default_action(checker, clause);
     }
     layout.lookups = checker->lookups;
     instance->uses = arena_copy(checker->arena, checker->uses.at, checker->uses.count * sizeof(MapUse));

@@ -24,6 +24,7 @@ const Library *standard_library(Arena *arena, const char *c_header)
                 PUSH(arena, library->builtins, row);
         }
     }
+    library->show = table_get(&library->by_name, "print");
     return library;
 }
 

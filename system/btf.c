@@ -356,9 +356,9 @@ int kernel_offset(System *system, const char *type_name, const char *path)
 {
     Field field = {.type = kernel_core_type(system, type_name)};
     int offset = 0;
-    Strings members = split(system->arena, path, ".");
-    EACH (member, members) {
-        if (!field.type || !type_find_field(field.type, *member, &field))
+    char *rest = strdupa(path);
+    while (rest) {
+        if (!field.type || !type_find_field(field.type, strsep(&rest, "."), &field))
             return -1;
         offset += (int)field.offset;
     }
