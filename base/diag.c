@@ -26,7 +26,8 @@ Source *source_read(Arena *arena, const char *path, Diagnostics *diagnostics)
     const char *text = piped ? read_descriptor(arena, STDIN_FILENO, LARGEST_SCRIPT, &size)
                              : read_file(arena, path, LARGEST_SCRIPT, &size);
     if (!text && errno == EFBIG)
-        diag_error(diagnostics, NOWHERE, "%s is larger than the limit of %d MiB for a script", path, LARGEST_SCRIPT >> 20);
+        diag_error(diagnostics, NOWHERE, "%s is larger than the limit of %d MiB for a script", path,
+                   LARGEST_SCRIPT >> 20);
     else if (!text)
         diag_error(diagnostics, NOWHERE, "cannot read %s: %s", path, strerror(errno));
     return text ? source_new(arena, piped ? "stdin" : path, text, size) : NULL;
@@ -131,7 +132,8 @@ static void render_excerpt(Text *out, Span span, size_t end)
     text_char(out, '\n');
 }
 
-static void render_message(Text *out, Span span, Severity severity, const char *message, bool colour)
+static void render_message(Text *out, Span span, Severity severity, const char *message,
+                           bool colour)
 {
     static const char *const names[] = {"ERROR", "WARNING", "NOTE"};
     static const char *const colours[] = {"\033[1;31m", "\033[1;33m", "\033[1;36m"};
@@ -166,9 +168,9 @@ void diag_flush(Diagnostics *diagnostics, DiagStyle style)
     EACH (diagnostic, diagnostics->list) {
         if (diagnostic->severity == SEVERITY_WARNING && style.no_warnings)
             continue;
-        const char *identity = arena_printf(diagnostics->arena, "%p:%u:%s",
-                                            (const void *)diagnostic->span.source,
-                                            diagnostic->span.start, diagnostic->message);
+        const char *identity =
+            arena_printf(diagnostics->arena, "%p:%u:%s", (const void *)diagnostic->span.source,
+                         diagnostic->span.start, diagnostic->message);
         if (!table_add(diagnostics->arena, &shown, identity))
             continue;
         if ((errors += diagnostic->severity == SEVERITY_ERROR) > MOST_ERRORS_SHOWN)

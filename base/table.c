@@ -27,7 +27,8 @@ static TableSlot *find_slot(const Table *table, const void *key, size_t size, ui
 {
     for (size_t index = hash;; index++) {
         TableSlot *slot = &table->slots[index & (table->capacity - 1)];
-        if (!slot->key || (slot->hash == hash && slot->size == size && !memcmp(slot->key, key, size)))
+        if (!slot->key ||
+            (slot->hash == hash && slot->size == size && !memcmp(slot->key, key, size)))
             return slot;
     }
 }
@@ -39,7 +40,8 @@ static void enlarge(Arena *arena, Table *table)
     table->slots = arena_alloc(arena, table->capacity * sizeof(TableSlot));
     for (size_t i = 0; i < old.capacity; i++)
         if (old.slots[i].key)
-            *find_slot(table, old.slots[i].key, old.slots[i].size, old.slots[i].hash) = old.slots[i];
+            *find_slot(table, old.slots[i].key, old.slots[i].size, old.slots[i].hash) =
+                old.slots[i];
 }
 
 void *table_get_bytes(const Table *table, const void *key, size_t size)

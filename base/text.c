@@ -225,7 +225,8 @@ bool parse_number(const char *text, uint64_t *value)
 bool parse_duration(const char *text, uint64_t *nanoseconds)
 {
     bool is_bare = !text[strspn(text, "0123456789")];
-    return parse_number(text, nanoseconds) && (!is_bare || scale_by_suffix("s", nanoseconds)) && *nanoseconds - 1 < INT64_MAX;
+    return parse_number(text, nanoseconds) && (!is_bare || scale_by_suffix("s", nanoseconds)) &&
+           *nanoseconds - 1 < INT64_MAX;
 }
 
 bool parse_signed_number(const char *text, uint64_t *value, bool *negative)

@@ -336,7 +336,8 @@ uint64_t type_wrap(const Type *type, uint64_t value)
     if (type->kind != TY_INT || !type->size || type->size >= 8)
         return value;
     unsigned spare = 64 - 8 * type->size;
-    return type->is_signed ? (uint64_t)((int64_t)(value << spare) >> spare) : value << spare >> spare;
+    return type->is_signed ? (uint64_t)((int64_t)(value << spare) >> spare)
+                           : value << spare >> spare;
 }
 
 static const char *describe_tuple(Arena *arena, const Type *type)
@@ -353,7 +354,8 @@ const char *type_describe(Arena *arena, const Type *type)
 {
     switch (type->kind) {
     case TY_INT:
-        return type->enumerators.count ? type->name : type_integer(type->size, type->is_signed)->name;
+        return type->enumerators.count ? type->name
+                                       : type_integer(type->size, type->is_signed)->name;
     case TY_POINTER:
         return arena_printf(arena, "%s *", type_describe(arena, type->target));
     case TY_ARRAY:

@@ -57,8 +57,8 @@ struct Type {
     bool is_const;
     bool is_union;
     bool is_variadic;
-    bool never_negative; // a literal, which suits a signed and an unsigned partner alike
-    bool from_script;    // a string that can only hold the script's own text
+    bool never_negative;  // a literal, which suits a signed and an unsigned partner alike
+    bool from_script;     // a string that can only hold the script's own text
     bool acts_as_integer; // a pointer in a register that scripts expect to be a number
     bool is_unwound;      // a stack that holds raw memory for the runtime to unwind
     Space space;          // of a pointer's target, or of a stack

@@ -33,7 +33,8 @@ static void list_clauses(Repl *repl, const char *argument UNUSED)
         ClauseStats stats;
         run_clause_stats(run, first, &stats);
         size_t line = strcspn(clause->text, "\n");
-        repl_say(repl, "[%zu] %8lu hits  %.*s%s\n", clause->number, stats.hits, (int)line, clause->text, clause->text[line] ? " ..." : "");
+        repl_say(repl, "[%zu] %8lu hits  %.*s%s\n", clause->number, stats.hits, (int)line,
+                 clause->text, clause->text[line] ? " ..." : "");
     }
 }
 
@@ -61,7 +62,8 @@ static void list_maps(Repl *repl, const char *argument UNUSED)
         const MapPlan *plan = &(*each)->plan;
         size_t keys = map_read(arena, *each, (*each)->header->generation).rows.count;
         if (plan->key)
-            repl_say(repl, "%s[%s]: %s, %zu key%s\n", plan->name, type_describe(arena, plan->key), type_describe(arena, plan->value), keys, keys == 1 ? "" : "s");
+            repl_say(repl, "%s[%s]: %s, %zu key%s\n", plan->name, type_describe(arena, plan->key),
+                     type_describe(arena, plan->value), keys, keys == 1 ? "" : "s");
         else
             repl_say(repl, "%s: %s\n", plan->name, type_describe(arena, plan->value));
     }
@@ -83,7 +85,9 @@ static void drop(Repl *repl, const char *name)
     EACH (clause, repl->clauses) {
         EACH (plan, clause->input->run->program->maps) {
             if (same((*plan)->name, name)) {
-                diag_error(&repl->app->diagnostics, NOWHERE, "%s is in use by the input of clause %zu; detach that first", name, clause->number);
+                diag_error(&repl->app->diagnostics, NOWHERE,
+                           "%s is in use by the input of clause %zu; detach that first", name,
+                           clause->number);
                 return;
             }
         }
@@ -117,7 +121,8 @@ static void watch(Repl *repl, const char *argument)
     do {
         struct winsize window = {0};
         ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
-        text_printf(&output->pending, "\033[H\033[2J%s, every %.2f s; any key ends\n\n", store->plan.name, (double)period / 1e9);
+        text_printf(&output->pending, "\033[H\033[2J%s, every %.2f s; any key ends\n\n",
+                    store->plan.name, (double)period / 1e9);
         Arena *arena = arena_new();
         MapView view = map_read(arena, store, store->header->generation);
         view.top = window.ws_row > 4 ? window.ws_row - 4 : 20;
@@ -141,17 +146,22 @@ static void show_type(Repl *repl, const char *subject)
 {
     App *app = repl->app;
     Text text = {0};
-    bool is_tagged = starts_with(subject, "struct ") || starts_with(subject, "union ") || starts_with(subject, "enum ");
+    bool is_tagged = starts_with(subject, "struct ") || starts_with(subject, "union ") ||
+                     starts_with(subject, "enum ");
     const Type *function = btf_function(kernel_btf(app->system, NULL), subject);
     if (function && !is_macro_or_builtin(&app->workspace, subject)) {
-        text_printf(&text, "%s %s(", type_describe_c(app->workspace.arena, function->target), subject);
+        text_printf(&text, "%s %s(", type_describe_c(app->workspace.arena, function->target),
+                    subject);
         EACH (parameter, function->fields)
-            text_printf(&text, "%s%s %s", parameter == function->fields.at ? "" : ", ", type_describe_c(app->workspace.arena, parameter->type), parameter->name);
+            text_printf(&text, "%s%s %s", parameter == function->fields.at ? "" : ", ",
+                        type_describe_c(app->workspace.arena, parameter->type), parameter->name);
         text_add(&text, function->is_variadic ? ", ...)\n" : ")\n");
     } else if (!is_tagged && classify_input(app, subject) == SYNTAX_SCRIPT) {
         list_probes(app, subject, true, &text);
     } else {
-        const Type *type = type_of_text(app, "begin {}", is_tagged ? arena_printf(app->workspace.arena, "*(%s *)0", subject) : subject);
+        const Type *type = type_of_text(
+            app, "begin {}",
+            is_tagged ? arena_printf(app->workspace.arena, "*(%s *)0", subject) : subject);
         if (type)
             describe_type(app->workspace.arena, type, &text);
     }
@@ -180,7 +190,9 @@ static void save_as(Repl *repl, const char *path, int flags)
         text_printf(&script, "%s\n\n", clause->text);
         EACH (plan, clause->input->run->program->maps)
             if (*(*plan)->name == '$')
-                diag_warning(&repl->app->diagnostics, NOWHERE, "clause %zu uses %s, which was set at the prompt and is not saved", clause->number, (*plan)->name);
+                diag_warning(&repl->app->diagnostics, NOWHERE,
+                             "clause %zu uses %s, which was set at the prompt and is not saved",
+                             clause->number, (*plan)->name);
     }
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0755);
     if (fd < 0 && errno == EEXIST)
@@ -188,7 +200,8 @@ static void save_as(Repl *repl, const char *path, int flags)
     else if (fd < 0 || !write_all(fd, script.bytes, script.length))
         diag_error(&repl->app->diagnostics, NOWHERE, "cannot write %s: %s", path, strerror(errno));
     else
-        repl_say(repl, "saved %zu clause%s to %s\n", repl->clauses.count, repl->clauses.count == 1 ? "" : "s", path);
+        repl_say(repl, "saved %zu clause%s to %s\n", repl->clauses.count,
+                 repl->clauses.count == 1 ? "" : "s", path);
     if (fd >= 0)
         close(fd);
     text_free(&script);
@@ -234,12 +247,14 @@ static void help(Repl *repl, const char *name)
     Text text = {0};
     if (!*name)
         text_add(&text, "A clause attaches at once:     do_sys_openat2 filename\n"
-                        "                               kretprobe:vfs_read { @us[comm] = hist(duration / 1000); }\n"
+                        "                               kretprobe:vfs_read { @us[comm] = "
+                        "hist(duration / 1000); }\n"
                         "A statement runs once:         clear(@us)\n"
                         "An expression or map prints:   @us\n\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (!*name || same(commands[i].name + 1, name + (*name == ':')))
-            text_printf(&text, "%-7s %-19s %s\n", commands[i].name, commands[i].takes, commands[i].help);
+            text_printf(&text, "%-7s %-19s %s\n", commands[i].name, commands[i].takes,
+                        commands[i].help);
     if (*name && !print_help_on(repl->app, name, &text) && !text.length)
         complain(repl, "there is no builtin, provider or command called '%s'", name);
     show(repl, &text);
@@ -264,10 +279,12 @@ void run_command_line(Repl *repl, const char *line)
         argument[strlen(argument) - 1] = '\0';
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         nearest_consider(&nearest, commands[i].name);
-        if (!same(commands[i].name, nearest.wanted) && !(same(nearest.wanted, ":q") && commands[i].run == quit))
+        if (!same(commands[i].name, nearest.wanted) &&
+            !(same(nearest.wanted, ":q") && commands[i].run == quit))
             continue;
         if (!*argument && *commands[i].takes && *commands[i].takes != '[')
-            diag_error(&repl->app->diagnostics, NOWHERE, "it is written %s %s", commands[i].name, commands[i].takes);
+            diag_error(&repl->app->diagnostics, NOWHERE, "it is written %s %s", commands[i].name,
+                       commands[i].takes);
         else
             commands[i].run(repl, argument);
         return;

@@ -29,16 +29,19 @@ static void offer_all(Completion *completion, Strings words)
 static void offer_files(Completion *completion, const char *before, const char *after)
 {
     glob_t found;
-    const char *pattern = arena_printf(completion->arena, "%s*", completion->prefix + strlen(before));
+    const char *pattern =
+        arena_printf(completion->arena, "%s*", completion->prefix + strlen(before));
     size_t count = glob(pattern, GLOB_MARK, NULL, &found) ? 0 : found.gl_pathc;
     for (size_t i = 0; i < count; i++)
-        offer(completion, arena_printf(completion->arena, "%s%s%s", before, found.gl_pathv[i], ends_with(found.gl_pathv[i], "/") ? "" : after));
+        offer(completion, arena_printf(completion->arena, "%s%s%s", before, found.gl_pathv[i],
+                                       ends_with(found.gl_pathv[i], "/") ? "" : after));
     globfree(&found);
 }
 
 static Sites sites_matching(Completion *completion, const char *pattern)
 {
-    Finder finder = {completion->app->system, completion->arena, completion->app->options.invocation.pid, false, true};
+    Finder finder = {completion->app->system, completion->arena,
+                     completion->app->options.invocation.pid, false, true};
     probe_find(&finder, pattern);
     return finder.sites;
 }
@@ -50,7 +53,8 @@ static void offer_probes(Completion *completion)
     const Provider *provider = provider_named(parts.at[0]);
     if (parts.count == 1) {
         for (size_t i = 0; i < provider_count; i++)
-            offer(completion, arena_printf(arena, providers[i]->most_parts ? "%s:" : "%s", providers[i]->name));
+            offer(completion,
+                  arena_printf(arena, providers[i]->most_parts ? "%s:" : "%s", providers[i]->name));
         EACH (function, *kernel_functions(completion->app->system))
             offer(completion, function->name);
         return;
@@ -60,12 +64,15 @@ static void offer_probes(Completion *completion)
         return;
     }
     // The site's name has the provider, module and path in full; the word keeps what was typed.
-    const char *head = arena_strndup(arena, completion->prefix, strrchr(completion->prefix, ':') + 1 - completion->prefix);
+    const char *head = arena_strndup(arena, completion->prefix,
+                                     strrchr(completion->prefix, ':') + 1 - completion->prefix);
     Sites sites = sites_matching(completion, arena_printf(arena, "%s*", completion->prefix));
     EACH (site, sites) {
         Strings full = probe_split(arena, (*site)->listed ? (*site)->listed : (*site)->probe);
         bool is_partial = parts.count <= provider->least_parts && parts.count < full.count;
-        offer(completion, arena_printf(arena, "%s%s%s", head, is_partial ? full.at[parts.count - 1] : (*site)->function, is_partial ? ":" : ""));
+        offer(completion, arena_printf(arena, "%s%s%s", head,
+                                       is_partial ? full.at[parts.count - 1] : (*site)->function,
+                                       is_partial ? ":" : ""));
     }
 }
 
@@ -73,7 +80,9 @@ static void offer_values(Completion *completion)
 {
     const Workspace *workspace = &completion->app->workspace;
     EACH (builtin, workspace->library->builtins)
-        offer(completion, (*builtin)->flags & BUILTIN_VALUE ? (*builtin)->name : arena_printf(completion->arena, "%s(", (*builtin)->name));
+        offer(completion, (*builtin)->flags & BUILTIN_VALUE
+                              ? (*builtin)->name
+                              : arena_printf(completion->arena, "%s(", (*builtin)->name));
     EACH (macro, workspace->definitions.macros)
         offer(completion, macro->node->text);
     EACH (map, workspace->definitions.maps)
@@ -82,9 +91,14 @@ static void offer_values(Completion *completion)
 
 static void offer_parameters(Completion *completion, const char *probe)
 {
-    Sites sites = probe ? sites_matching(completion, strchr(probe, ':') ? probe : arena_printf(completion->arena, "kprobe:%s", probe)) : (Sites){0};
+    Sites sites = probe ? sites_matching(completion,
+                                         strchr(probe, ':')
+                                             ? probe
+                                             : arena_printf(completion->arena, "kprobe:%s", probe))
+                        : (Sites){0};
     for (size_t i = 0; i < sites.count && i < 256; i++)
-        EACH (parameter, site_signature(completion->app->system, completion->arena, sites.at[i])->parameters)
+        EACH (parameter,
+              site_signature(completion->app->system, completion->arena, sites.at[i])->parameters)
             offer(completion, parameter->name);
 }
 
@@ -95,8 +109,10 @@ static size_t operand_start(const char *line, size_t end)
     for (; end; end--) {
         char c = line[end - 1];
         depth += (c == ')' || c == ']') - (c == '(' || c == '[');
-        bool is_arrow = (c == '>' && end > 1 && line[end - 2] == '-') || (c == '-' && line[end] == '>');
-        if (depth < 0 || (!depth && !isalnum((unsigned char)c) && !strchr("_.$@([", c) && !is_arrow))
+        bool is_arrow =
+            (c == '>' && end > 1 && line[end - 2] == '-') || (c == '-' && line[end] == '>');
+        if (depth < 0 ||
+            (!depth && !isalnum((unsigned char)c) && !strchr("_.$@([", c) && !is_arrow))
             break;
     }
     return end;
@@ -112,11 +128,15 @@ static void offer_members(Completion *completion, const char *line, size_t end, 
         return;
     }
     // Inside the action, the clause's fetches are known too.
-    const char *clause = probe ? arena_printf(arena, "%s%s", strchr(probe, ':') ? "" : "kprobe:", head < start ? arena_strndup(arena, line, head) : probe) : "begin";
+    const char *clause = probe
+                             ? arena_printf(arena, "%s%s", strchr(probe, ':') ? "" : "kprobe:",
+                                            head < start ? arena_strndup(arena, line, head) : probe)
+                             : "begin";
     const Type *type = type_of_text(completion->app, arena_printf(arena, "%s {}", clause), owner);
     diag_rewind(&completion->app->diagnostics, 0);
     type = type && type->kind == TY_POINTER ? type->target : type;
-    Strings names = type && same(type->alias, "ktime_t") ? split(arena, "tv_sec tv_nsec", " ") : (Strings){0};
+    Strings names =
+        type && same(type->alias, "ktime_t") ? split(arena, "tv_sec tv_nsec", " ") : (Strings){0};
     if (type && (type->kind == TY_STRUCT || type->kind == TY_TUPLE))
         type_field_names(arena, type, &names);
     offer_all(completion, names);
@@ -125,7 +145,8 @@ static void offer_members(Completion *completion, const char *line, size_t end, 
 static size_t word_start(const char *line, const char *punctuation)
 {
     size_t start = strlen(line);
-    while (start && (isalnum((unsigned char)line[start - 1]) || strchr(punctuation, line[start - 1])))
+    while (start &&
+           (isalnum((unsigned char)line[start - 1]) || strchr(punctuation, line[start - 1])))
         start--;
     return start;
 }
@@ -144,10 +165,13 @@ static size_t complete_code(Completion *completion, const char *line)
             offer_values(completion);
         return start;
     }
-    const char *probe = is_clause ? arena_strndup(completion->arena, line, strcspn(line, " ,{")) : NULL;
+    const char *probe =
+        is_clause ? arena_strndup(completion->arena, line, strcspn(line, " ,{")) : NULL;
     start = word_start(line, "_@$");
     completion->prefix = line + start;
-    size_t connector = start && line[start - 1] == '.' ? 1 : 2 * (start > 1 && starts_with(line + start - 2, "->"));
+    size_t connector = start && line[start - 1] == '.'
+                           ? 1
+                           : 2 * (start > 1 && starts_with(line + start - 2, "->"));
     if (connector) {
         offer_members(completion, line, start - connector, probe);
         return start;

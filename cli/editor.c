@@ -26,7 +26,8 @@ struct Editor {
     bool is_reading, is_hidden, in_paste, was_cancelled;
 };
 
-static const char paste_on[] = "\033[?2004h", paste_off[] = "\033[?2004l", paste_start[] = "\033[200~", paste_end[] = "\033[201~";
+static const char paste_on[] = "\033[?2004h", paste_off[] = "\033[?2004l",
+                  paste_start[] = "\033[200~", paste_end[] = "\033[201~";
 
 static Editor *editor_of(EditLine *line)
 {
@@ -53,7 +54,9 @@ static void hide(void *context)
     if (!editor->is_reading || editor->is_hidden)
         return;
     const LineInfoW *info = el_wline(editor->line);
-    int rows = ((int)strlen(editor->prompt) + MAX(wcswidth(info->buffer, info->cursor - info->buffer), 0)) / screen_width();
+    int rows = ((int)strlen(editor->prompt) +
+                MAX(wcswidth(info->buffer, info->cursor - info->buffer), 0)) /
+               screen_width();
     fflush(stdout);
     dprintf(STDOUT_FILENO, rows ? "\033[%dA\r\033[J" : "\r\033[J", rows);
     editor->is_hidden = true;
@@ -102,7 +105,8 @@ static void consume(Editor *editor, size_t count)
 
 static void skip_paste_marks(Editor *editor)
 {
-    for (const char *next; starts_with(next = text_string(&editor->typed), paste_start) || starts_with(next, paste_end);) {
+    for (const char *next; starts_with(next = text_string(&editor->typed), paste_start) ||
+                           starts_with(next, paste_end);) {
         editor->in_paste = starts_with(next, paste_start);
         consume(editor, strlen(paste_start));
     }
@@ -114,7 +118,9 @@ static int read_key(EditLine *line, wchar_t *key)
     size_t size;
     do {
         skip_paste_marks(editor);
-        size = editor->typed.length ? mbrtowc(key, editor->typed.bytes, editor->typed.length, &(mbstate_t){0}) : (size_t)-2;
+        size = editor->typed.length
+                   ? mbrtowc(key, editor->typed.bytes, editor->typed.length, &(mbstate_t){0})
+                   : (size_t)-2;
     } while (size == (size_t)-2 && read_more(editor));
     if (size == (size_t)-2) {
         editor->was_cancelled = !editor->repl->quitting;
@@ -135,7 +141,8 @@ static void show_candidates(Editor *editor, const Strings *words)
     size_t columns = MAX(screen_width() / MAX(width, 1), 1);
     hide(editor);
     for (size_t i = 0; i < shown; i++)
-        printf("%-*s%s", (int)((i + 1) % columns ? width : 0), words->at[i], (i + 1) % columns && i + 1 < shown ? "" : "\n");
+        printf("%-*s%s", (int)((i + 1) % columns ? width : 0), words->at[i],
+               (i + 1) % columns && i + 1 < shown ? "" : "\n");
     if (shown < words->count)
         printf("and %zu more\n", words->count - shown);
     reveal(editor);
@@ -170,12 +177,15 @@ static const char *prepare_history_file(Arena *arena)
     const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
     if ((!state || *state != '/') && !home)
         return NULL;
-    char *path = state && *state == '/' ? arena_printf(arena, "%s/sonde/history", state) : arena_printf(arena, "%s/.local/state/sonde/history", home);
+    char *path = state && *state == '/'
+                     ? arena_printf(arena, "%s/sonde/history", state)
+                     : arena_printf(arena, "%s/.local/state/sonde/history", home);
     struct stat status;
     for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         mkdir(path, 0700);
-        if (stat(path, &status) || (status.st_uid && status.st_uid != geteuid()) || (status.st_mode & S_IWOTH && !(status.st_mode & S_ISVTX)))
+        if (stat(path, &status) || (status.st_uid && status.st_uid != geteuid()) ||
+            (status.st_mode & S_IWOTH && !(status.st_mode & S_ISVTX)))
             return NULL;
     }
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
@@ -187,7 +197,8 @@ static const char *prepare_history_file(Arena *arena)
 
 Editor *editor_open(Repl *repl)
 {
-    Editor *editor = NEW(repl->app->arena, Editor, repl, el_init("sonde", stdin, stdout, stderr), history_init(), prepare_history_file(repl->app->arena));
+    Editor *editor = NEW(repl->app->arena, Editor, repl, el_init("sonde", stdin, stdout, stderr),
+                         history_init(), prepare_history_file(repl->app->arena));
     HistEvent event;
     history(editor->history, &event, H_SETSIZE, HISTORY_LENGTH);
     history(editor->history, &event, H_SETUNIQUE, 1);
@@ -232,7 +243,10 @@ const char *editor_read(Editor *editor, const char *prompt, bool *cancelled)
     write_all(STDOUT_FILENO, paste_off, strlen(paste_off));
     *cancelled = editor->was_cancelled;
     if (!text || *cancelled)
-        dprintf(STDOUT_FILENO, "%s\n", *cancelled && editor->repl->clauses.count ? "^C (clauses go on; :detach all stops them)" : (*cancelled ? "^C" : ""));
+        dprintf(STDOUT_FILENO, "%s\n",
+                *cancelled && editor->repl->clauses.count
+                    ? "^C (clauses go on; :detach all stops them)"
+                    : (*cancelled ? "^C" : ""));
     clear_interrupt(editor);
     return *cancelled ? NULL : text;
 }

@@ -25,7 +25,8 @@ static const char *skip_comments(const char *text)
 
 Syntax classify_input(App *app, const char *text)
 {
-    static const char word_characters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_*.";
+    static const char word_characters[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_*.";
     char word[256];
     text = skip_comments(text);
     size_t length = strspn(text, word_characters);
@@ -34,20 +35,28 @@ Syntax classify_input(App *app, const char *text)
     *stpncpy(word, text, length < sizeof word ? length : 0) = '\0';
     const char *next = skip_comments(text + length);
     const Provider *provider = provider_named(word);
-    if (*text == '#' || is_word_in(word, "macro import config struct union enum typedef fn") || (same(word, "let") && *next == '@') ||
-        (provider && (text[length] == ':' || !provider->most_parts)) || starts_with(text + length, "%return"))
+    if (*text == '#' || is_word_in(word, "macro import config struct union enum typedef fn") ||
+        (same(word, "let") && *next == '@') ||
+        (provider && (text[length] == ':' || !provider->most_parts)) ||
+        starts_with(text + length, "%return"))
         return SYNTAX_SCRIPT;
-    if (!word[strspn(word, "*.")] || text[length] == '(' || is_macro_or_builtin(&app->workspace, word) || is_word_in(word, "if for while unroll let return"))
+    if (!word[strspn(word, "*.")] || text[length] == '(' ||
+        is_macro_or_builtin(&app->workspace, word) ||
+        is_word_in(word, "if for while unroll let return"))
         return SYNTAX_STATEMENTS;
     // A word followed by a fetch or an action can only be a probe, even if it is a misspelt one.
-    bool has_more = next > text + length && (*next == '{' || strspn(next, word_characters) > strspn(next, "*.0123456789"));
-    return (has_more && !is_word_in(word, "comptime")) || matches_kernel_function(app, word) ? SYNTAX_SCRIPT : SYNTAX_STATEMENTS;
+    bool has_more = next > text + length &&
+                    (*next == '{' || strspn(next, word_characters) > strspn(next, "*.0123456789"));
+    return (has_more && !is_word_in(word, "comptime")) || matches_kernel_function(app, word)
+               ? SYNTAX_SCRIPT
+               : SYNTAX_STATEMENTS;
 }
 
 static Node *parse_clause(App *app, const char *head, Diagnostics *diagnostics)
 {
     Arena *arena = app->workspace.arena;
-    Node *items = parse(arena, source_new(arena, "input", head, strlen(head)), SYNTAX_SCRIPT, workspace_oracle(&app->workspace), diagnostics);
+    Node *items = parse(arena, source_new(arena, "input", head, strlen(head)), SYNTAX_SCRIPT,
+                        workspace_oracle(&app->workspace), diagnostics);
     return items && items->children.count && child(items, 0)->kind == N_CLAUSE ? items : NULL;
 }
 
@@ -58,7 +67,8 @@ static Node *as_script(App *app, Node *block)
     clause->number = 1;
     clause->children.at[CLAUSE_ACTION] = block;
     if (block->children.count && LAST(block->children)->kind == N_MAP) {
-        Node *print = NEW(app->workspace.arena, Node, .kind = N_CALL, .span = LAST(block->children)->span, .text = "print");
+        Node *print = NEW(app->workspace.arena, Node, .kind = N_CALL,
+                          .span = LAST(block->children)->span, .text = "print");
         PUSH(app->workspace.arena, print->children, LAST(block->children));
         LAST(block->children) = print;
     }
@@ -72,7 +82,9 @@ typedef struct {
 
 static Snapshot take_snapshot(Workspace *workspace)
 {
-    Snapshot snapshot = {workspace->definitions, arena_alloc(workspace->arena, workspace->definitions.maps.count * sizeof(Map))};
+    Snapshot snapshot = {
+        workspace->definitions,
+        arena_alloc(workspace->arena, workspace->definitions.maps.count * sizeof(Map))};
     for (size_t i = 0; i < workspace->definitions.maps.count; i++)
         snapshot.maps[i] = *workspace->definitions.maps.at[i];
     workspace->options_declared = workspace->option_help = (Strings){0};
@@ -91,11 +103,16 @@ const Type *type_of_text(App *app, const char *head, const char *expression)
     Workspace *workspace = &app->workspace;
     Snapshot snapshot = take_snapshot(workspace);
     const Node *items = parse_clause(app, head, &app->diagnostics);
-    const Node *block = items ? parse(workspace->arena, source_new(workspace->arena, "input", expression, strlen(expression)), SYNTAX_STATEMENTS,
-                                      workspace_oracle(workspace), &app->diagnostics) : NULL;
+    const Node *block =
+        items ? parse(workspace->arena,
+                      source_new(workspace->arena, "input", expression, strlen(expression)),
+                      SYNTAX_STATEMENTS, workspace_oracle(workspace), &app->diagnostics)
+              : NULL;
     // As for a listing, so that types can be looked at even where the probe could not attach.
     app->options.invocation.mode = MODE_LIST;
-    const Type *type = block && block->children.count ? check_type_of(workspace, child(items, 0), LAST(block->children)) : NULL;
+    const Type *type = block && block->children.count
+                           ? check_type_of(workspace, child(items, 0), LAST(block->children))
+                           : NULL;
     app->options.invocation.mode = MODE_TRACE;
     restore(workspace, &snapshot);
     return type;
@@ -105,11 +122,13 @@ const Type *type_of_text(App *app, const char *head, const char *expression)
 static bool establish(App *app, const Snapshot *before)
 {
     const Definitions *now = &app->workspace.definitions;
-    bool defines = memcmp(now, &before->definitions, sizeof *now) != 0; // NOLINT(bugprone-suspicious-memory-comparison)
+    bool defines = memcmp(now, &before->definitions, sizeof *now) !=
+                   0; // NOLINT(bugprone-suspicious-memory-comparison)
     for (size_t i = 0; i < now->maps.count; i++) {
         Map *map = now->maps.at[i];
         MapStore *store = session_find_map(&app->session, map->name);
-        defines |= i < before->definitions.maps.count && (map->key != before->maps[i].key || map->value != before->maps[i].value);
+        defines |= i < before->definitions.maps.count &&
+                   (map->key != before->maps[i].key || map->value != before->maps[i].value);
         map->is_established = store;
         if (store) {
             store->plan.key = map->key;
@@ -145,17 +164,21 @@ static const char *noun_for(const Site *site)
 static void number_clauses(Repl *repl, Input *input)
 {
     const Run *run = input->run;
-    for (const Loaded *next, *loaded = run->loaded.at; loaded && loaded < run->loaded.at + run->loaded.count; loaded = next) {
+    for (const Loaded *next, *loaded = run->loaded.at;
+         loaded && loaded < run->loaded.at + run->loaded.count; loaded = next) {
         ClauseStats stats;
         next = run_clause_stats(run, loaded, &stats);
         Trigger trigger = loaded->unit->mechanism->trigger;
         if (next == loaded + 1 && (trigger == TRIGGER_BEGIN || trigger == TRIGGER_ITERATOR))
             continue;
-        PUSH(repl->app->arena, repl->clauses, {++repl->last_number, loaded->unit->clause, input, span_text(input->arena, loaded->unit->whole)});
+        PUSH(repl->app->arena, repl->clauses,
+             {++repl->last_number, loaded->unit->clause, input,
+              span_text(input->arena, loaded->unit->whole)});
         if (trigger == TRIGGER_END)
             repl_say(repl, "[%zu] will run at the end\n", repl->last_number);
         else
-            repl_say(repl, "[%zu] attached to %lu %s%s\n", repl->last_number, stats.sites, noun_for(loaded->sites.at[0]), stats.sites == 1 ? "" : "s");
+            repl_say(repl, "[%zu] attached to %lu %s%s\n", repl->last_number, stats.sites,
+                     noun_for(loaded->sites.at[0]), stats.sites == 1 ? "" : "s");
     }
 }
 
@@ -207,7 +230,8 @@ void run_input(Repl *repl, Arena *arena, const Source *source, Syntax syntax)
     App *app = repl->app;
     Snapshot snapshot = take_snapshot(&app->workspace);
     Node *items = app_parse(app, source, syntax);
-    Program *program = app_compile(app, items && syntax == SYNTAX_STATEMENTS ? as_script(app, items) : items);
+    Program *program =
+        app_compile(app, items && syntax == SYNTAX_STATEMENTS ? as_script(app, items) : items);
     Arena *resources = arena_new(); // what the run holds in the kernel goes when the run does
     Run *run = program ? run_open(&app->session, resources, program) : NULL;
     session_drain(&app->session);

@@ -9,7 +9,8 @@ static void describe_members(Arena *arena, const Type *type, Text *out, int inde
 {
     EACH (field, *type_fields(type)) {
         const Type *member = field->type;
-        bool is_anonymous = member->kind == TY_STRUCT && !member->alias && ends_with(member->name, "}") && indent < 128;
+        bool is_anonymous = member->kind == TY_STRUCT && !member->alias &&
+                            ends_with(member->name, "}") && indent < 128;
         text_repeat(out, ' ', indent);
         if (is_anonymous) {
             text_add(out, member->is_union ? "union {\n" : "struct {\n");
@@ -19,7 +20,8 @@ static void describe_members(Arena *arena, const Type *type, Text *out, int inde
         }
         const char *spelling = type_describe_c(arena, member);
         int base = (int)strcspn(spelling, "[");
-        text_printf(out, "%.*s%s%s%s", base, spelling, spelling[base - 1] == '*' ? "" : " ", field->name, spelling + base);
+        text_printf(out, "%.*s%s%s%s", base, spelling, spelling[base - 1] == '*' ? "" : " ",
+                    field->name, spelling + base);
         if (field->bit_width)
             text_printf(out, ": %u", field->bit_width);
         text_add(out, ";\n");
@@ -71,7 +73,8 @@ static void list_sites(App *app, Sites *sites, bool verbose, Text *out)
             continue;
         EACH (parameter, site_signature(app->system, arena, site)->parameters)
             describe_parameter(arena, parameter, out);
-        Parameter result = site->provider->result ? site->provider->result(app->system, arena, site) : (Parameter){0};
+        Parameter result = site->provider->result ? site->provider->result(app->system, arena, site)
+                                                  : (Parameter){0};
         if (result.type)
             describe_parameter(arena, &result, out);
     }
@@ -101,7 +104,8 @@ void list_probes(App *app, const char *patterns, bool verbose, Text *out)
     EACH (item, each) {
         const char *pattern = *item + strspn(*item, " \n");
         Finder finder = {app->system, arena, invocation->pid, invocation->unsafe, true};
-        if (starts_with(pattern, "struct ") || starts_with(pattern, "union ") || starts_with(pattern, "enum "))
+        if (starts_with(pattern, "struct ") || starts_with(pattern, "union ") ||
+            starts_with(pattern, "enum "))
             list_types(app, pattern, verbose, out);
         else
             probe_find(&finder, pattern);
@@ -109,7 +113,8 @@ void list_probes(App *app, const char *patterns, bool verbose, Text *out)
         reason = finder.error ? finder.error : finder.missing;
     }
     if (out->length == before)
-        diag_error(&app->diagnostics, NOWHERE, "nothing matches %s%s%s", patterns, reason ? ": " : "", reason ? reason : "");
+        diag_error(&app->diagnostics, NOWHERE, "nothing matches %s%s%s", patterns,
+                   reason ? ": " : "", reason ? reason : "");
 }
 
 int list_task(App *app, Text *out)
@@ -124,7 +129,8 @@ int list_task(App *app, Text *out)
         if (items && find_script_sites(&app->workspace, items, &sites))
             list_sites(app, &sites, options->invocation.verbose, out);
     } else if (ends_with(subject, ".bt")) {
-        diag_warning(&app->diagnostics, NOWHERE, "there is no file %s, and no probe has such a name", subject);
+        diag_warning(&app->diagnostics, NOWHERE,
+                     "there is no file %s, and no probe has such a name", subject);
     } else {
         list_probes(app, subject, options->invocation.verbose, out);
     }

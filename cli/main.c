@@ -13,7 +13,8 @@
 static void llvm_gave_up(const char *reason)
 {
     if (strstr(reason, "out of insn range"))
-        reason = "a clause is too long for BPF's jumps; split it, or use `for` in place of `unroll`";
+        reason =
+            "a clause is too long for BPF's jumps; split it, or use `for` in place of `unroll`";
     fprintf(stderr, "ERROR: %s\n", reason);
     _exit(1);
 }
@@ -26,7 +27,8 @@ static int print_libbpf(enum libbpf_print_level level UNUSED, const char *format
 static int format_task(App *app, Text *out)
 {
     const Source *source = app_source(app);
-    return !source || !format_script(app->arena, source, workspace_oracle(&app->workspace), out, &app->diagnostics);
+    return !source || !format_script(app->arena, source, workspace_oracle(&app->workspace), out,
+                                     &app->diagnostics);
 }
 
 static int run_task(App *app, Text *out)
@@ -55,22 +57,24 @@ static int run_task(App *app, Text *out)
     default:
         if (options->task == TASK_REPL || (!has_script && isatty(STDIN_FILENO)))
             return run_repl(app);
-        bool is_c = options->file && (ends_with(options->file, ".o") || ends_with(options->file, ".c"));
+        bool is_c =
+            options->file && (ends_with(options->file, ".o") || ends_with(options->file, ".c"));
         return is_c ? run_object(app) : run_script(app);
     }
 }
-
 
 static int run(App *app, int argc, char **argv, Text *out)
 {
     if (!parse_options(argc, argv, app->system, &app->options, &app->diagnostics)) {
         diag_flush(&app->diagnostics, app->style);
-            fputs("USAGE:\n    sonde [options] (-e PROGRAM | FILE); --help lists the options\n", stderr);
+        fputs("USAGE:\n    sonde [options] (-e PROGRAM | FILE); --help lists the options\n",
+              stderr);
         return 1;
     }
     app->style.no_warnings = app->options.no_warnings;
     libbpf_set_print(app->options.shows_libbpf ? print_libbpf : NULL);
-    app->workspace = (Workspace){app->arena, app->system, standard_library(app->arena, c_header), &app->options.invocation, &app->diagnostics};
+    app->workspace = (Workspace){app->arena, app->system, standard_library(app->arena, c_header),
+                                 &app->options.invocation, &app->diagnostics};
     workspace_begin(&app->workspace);
     return run_task(app, out);
 }
@@ -80,7 +84,10 @@ int main(int argc, char **argv)
     setlocale(LC_CTYPE, "C.UTF-8");
     LLVMInstallFatalErrorHandler(llvm_gave_up);
     Arena *arena = arena_new();
-    App app = {.arena = arena, .system = system_new(arena), .diagnostics = {.arena = arena}, .style = {wants_colour(STDERR_FILENO), false}};
+    App app = {.arena = arena,
+               .system = system_new(arena),
+               .diagnostics = {.arena = arena},
+               .style = {wants_colour(STDERR_FILENO), false}};
     Text out = {0};
     int status = run(&app, argc, argv, &out);
     if (!write_all(STDOUT_FILENO, out.bytes, out.length))

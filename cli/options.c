@@ -6,8 +6,33 @@
 #include "system/features.h"
 
 enum {
-    CGROUP = 256, DEBUGINFO, DRY_RUN, DURATION, EMIT_ELF, EMIT_LLVM, EVENTS, FOLLOW, FORMAT, IGNORED, IGNORED_WITH_VALUE, INCLUDE, INFO, MAX_EVENTS,
-    METRICS, MODE, NO_FEATURE, NO_WARNINGS, PROBE_FILTER, PROFILE_PROG, REFERENCE, STATS, TEST, BENCH, TRACEABLE, UNSAFE, VERIFY,
+    CGROUP = 256,
+    DEBUGINFO,
+    DRY_RUN,
+    DURATION,
+    EMIT_ELF,
+    EMIT_LLVM,
+    EVENTS,
+    FOLLOW,
+    FORMAT,
+    IGNORED,
+    IGNORED_WITH_VALUE,
+    INCLUDE,
+    INFO,
+    MAX_EVENTS,
+    METRICS,
+    MODE,
+    NO_FEATURE,
+    NO_WARNINGS,
+    PROBE_FILTER,
+    PROFILE_PROG,
+    REFERENCE,
+    STATS,
+    TEST,
+    BENCH,
+    TRACEABLE,
+    UNSAFE,
+    VERIFY,
 };
 
 typedef struct {
@@ -65,14 +90,16 @@ void print_usage(Text *out)
 {
     text_add(out, "USAGE:\n"
                   "    sonde [options] -e PROGRAM [parameters] [-- --name=value ...]\n"
-                  "    sonde [options] FILE [parameters]      a script, - for standard input, or prog.c or prog.o\n"
+                  "    sonde [options] FILE [parameters]      a script, - for standard input, or "
+                  "prog.c or prog.o\n"
                   "    sonde [options]                        the REPL\n\nOPTIONS:\n");
     for (const OptionRow *row = rows; row < rows + COUNT_OF(rows) && row->help; row++) {
         size_t start = out->length;
         text_add(out, "    ");
         if (row->key < 256)
             text_printf(out, "-%c%s", row->key, row->name ? ", " : "");
-        text_printf(out, "%s%s %s", row->name ? "--" : "", row->name ? row->name : "", row->value ? row->value : "");
+        text_printf(out, "%s%s %s", row->name ? "--" : "", row->name ? row->name : "",
+                    row->value ? row->value : "");
         text_printf(out, "%*s%s\n", (int)(34 - (out->length - start)), "", row->help);
     }
     text_add(out, "\nEXAMPLES:\n"
@@ -85,13 +112,15 @@ static bool set_stages(Arena *arena, Options *options, const char *list)
 {
     Strings stages = split(arena, list, ",");
     EACH (stage, stages) {
-        if (!is_word_in(*stage, "all ast parse tree types codegen ir codegen-opt dis libbpf verifier"))
+        if (!is_word_in(*stage,
+                        "all ast parse tree types codegen ir codegen-opt dis libbpf verifier"))
             return false;
         options->shows_tree |= is_word_in(*stage, "all ast parse tree");
         options->shows_types |= is_word_in(*stage, "all types");
         options->shows_libbpf |= is_word_in(*stage, "all libbpf");
         options->shows_verifier |= is_word_in(*stage, "all verifier");
-        options->generation.show |= is_word_in(*stage, "all codegen ir") * SHOW_IR | is_word_in(*stage, "all codegen-opt") * SHOW_OPTIMIZED_IR |
+        options->generation.show |= is_word_in(*stage, "all codegen ir") * SHOW_IR |
+                                    is_word_in(*stage, "all codegen-opt") * SHOW_OPTIMIZED_IR |
                                     is_word_in(*stage, "all dis") * SHOW_INSTRUCTIONS;
     }
     return true;
@@ -126,7 +155,10 @@ static bool apply_checked(int key, const char *value, System *system, Options *o
     uint64_t number = 0;
     switch (key) {
     case 'p':
-        options->invocation.pid = !value[strspn(value, "0123456789")] && parse_positive(value, 1 << 22, &number) ? (pid_t)number : 0;
+        options->invocation.pid =
+            !value[strspn(value, "0123456789")] && parse_positive(value, 1 << 22, &number)
+                ? (pid_t)number
+                : 0;
         return options->invocation.pid;
     case DURATION:
         return parse_duration(value, &options->duration);
@@ -135,7 +167,8 @@ static bool apply_checked(int key, const char *value, System *system, Options *o
     case 'f':
         return (options->format = output_format_named(value));
     case 'B':
-        options->buffering = same(value, "line") ? BUFFER_LINE : (same(value, "none") ? BUFFER_NONE : BUFFER_FULL);
+        options->buffering =
+            same(value, "line") ? BUFFER_LINE : (same(value, "none") ? BUFFER_NONE : BUFFER_FULL);
         return is_word_in(value, "line none full");
     case 'd':
         return set_stages(system->arena, options, value);
@@ -162,15 +195,35 @@ static bool apply(int key, const char *value, System *system, Options *options)
         Strings *list;
         Task task;
     } targets[] = {
-        {'e', &options->text}, {'c', &options->command}, {'o', &options->output_path}, {CGROUP, &options->generation.cgroup},
-        {METRICS, &options->metrics}, {EVENTS, &options->events}, {PROBE_FILTER, &invocation->probe_filter}, {EMIT_LLVM, &options->generation.ir_path},
-        {PROFILE_PROG, &options->profiled, .task = TASK_PROFILE}, {EMIT_ELF, &options->object_path, .task = TASK_COMPILE},
-        {FOLLOW, .flag = &options->follow}, {STATS, .flag = &options->stats}, {UNSAFE, .flag = &invocation->unsafe}, {'q', .flag = &options->quiet},
-        {NO_WARNINGS, .flag = &options->no_warnings}, {'k', .flag = &options->generation.reports_faults}, {'v', .flag = &invocation->verbose},
-        {DRY_RUN, .flag = &options->dry_run}, {VERIFY, .flag = &options->generation.verifies},
-        {'I', .list = &invocation->includes.folders}, {INCLUDE, .list = &invocation->includes.files}, {DEBUGINFO, .list = &system->debug_folders},
-        {'i', .task = TASK_REPL}, {'l', .task = TASK_LIST}, {FORMAT, .task = TASK_FORMAT}, {INFO, .task = TASK_INFO},
-        {REFERENCE, .task = TASK_REFERENCE}, {'V', .task = TASK_VERSION}, {'h', .task = TASK_HELP},
+        {'e', &options->text},
+        {'c', &options->command},
+        {'o', &options->output_path},
+        {CGROUP, &options->generation.cgroup},
+        {METRICS, &options->metrics},
+        {EVENTS, &options->events},
+        {PROBE_FILTER, &invocation->probe_filter},
+        {EMIT_LLVM, &options->generation.ir_path},
+        {PROFILE_PROG, &options->profiled, .task = TASK_PROFILE},
+        {EMIT_ELF, &options->object_path, .task = TASK_COMPILE},
+        {FOLLOW, .flag = &options->follow},
+        {STATS, .flag = &options->stats},
+        {UNSAFE, .flag = &invocation->unsafe},
+        {'q', .flag = &options->quiet},
+        {NO_WARNINGS, .flag = &options->no_warnings},
+        {'k', .flag = &options->generation.reports_faults},
+        {'v', .flag = &invocation->verbose},
+        {DRY_RUN, .flag = &options->dry_run},
+        {VERIFY, .flag = &options->generation.verifies},
+        {'I', .list = &invocation->includes.folders},
+        {INCLUDE, .list = &invocation->includes.files},
+        {DEBUGINFO, .list = &system->debug_folders},
+        {'i', .task = TASK_REPL},
+        {'l', .task = TASK_LIST},
+        {FORMAT, .task = TASK_FORMAT},
+        {INFO, .task = TASK_INFO},
+        {REFERENCE, .task = TASK_REFERENCE},
+        {'V', .task = TASK_VERSION},
+        {'h', .task = TASK_HELP},
     };
     for (size_t i = 0; i < COUNT_OF(targets); i++) {
         if (targets[i].key != key)
@@ -191,7 +244,9 @@ static void take_operands(Arena *arena, Options *options, char **words)
     for (; *words; words++) {
         const char *word = *words, *equals = strchr(word, '=');
         if (starts_with(word, "--") && word[2])
-            PUSH(arena, options->invocation.named, {arena_strndup(arena, word + 2, strcspn(word + 2, "=")), equals ? equals + 1 : NULL});
+            PUSH(arena, options->invocation.named,
+                 {arena_strndup(arena, word + 2, strcspn(word + 2, "=")),
+                  equals ? equals + 1 : NULL});
         else if (!options->text && !options->file)
             options->file = word;
         else
@@ -211,7 +266,8 @@ static bool is_consistent(Options *options, Diagnostics *diagnostics)
     return true;
 }
 
-bool parse_options(int argc, char **argv, System *system, Options *options, Diagnostics *diagnostics)
+bool parse_options(int argc, char **argv, System *system, Options *options,
+                   Diagnostics *diagnostics)
 {
     struct option names[COUNT_OF(rows) + 1] = {0}, *name = names;
     char letters[2 * COUNT_OF(rows) + 1] = "", *letter = letters;
@@ -229,8 +285,9 @@ bool parse_options(int argc, char **argv, System *system, Options *options, Diag
         if (row == rows + COUNT_OF(rows))
             return false;
         if (!apply(key, optarg, system, options))
-            return diag_error(diagnostics, NOWHERE, "%s%s cannot be '%s' (%s: %s)", row->name ? "--" : "-",
-                              row->name ? row->name : (char[]){(char)key, '\0'}, optarg, row->value, row->help);
+            return diag_error(
+                diagnostics, NOWHERE, "%s%s cannot be '%s' (%s: %s)", row->name ? "--" : "-",
+                row->name ? row->name : (char[]){(char)key, '\0'}, optarg, row->value, row->help);
     }
     take_operands(system->arena, options, argv + optind);
     return is_consistent(options, diagnostics);

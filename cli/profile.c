@@ -21,7 +21,9 @@ static Strings split_events(Arena *arena, const char *list)
 
 static const char *usual_events(void)
 {
-    int cycles = perf_open((struct perf_event_attr){.type = PERF_TYPE_HARDWARE, .config = PERF_COUNT_HW_CPU_CYCLES}, 0, -1);
+    int cycles = perf_open(
+        (struct perf_event_attr){.type = PERF_TYPE_HARDWARE, .config = PERF_COUNT_HW_CPU_CYCLES}, 0,
+        -1);
     if (cycles >= 0)
         close(cycles);
     return cycles >= 0 ? "cycles,instructions" : "cpu-clock";
@@ -39,7 +41,8 @@ static const char *write_script(Arena *arena, const char *target, const Strings 
     const char *read = text_finish(&readings, arena);
     return arena_printf(arena,
                         "fentry:bpf:%s { @start[cpu, func] = (%s); }\n"
-                        "fexit:bpf:%s {\n  $now = (%s);\n  let $start;\n  if (!find(@start, (cpu, func), $start)) { return; }\n  @runs = count();\n%s}\n",
+                        "fexit:bpf:%s {\n  $now = (%s);\n  let $start;\n  if (!find(@start, (cpu, "
+                        "func), $start)) { return; }\n  @runs = count();\n%s}\n",
                         target, read, target, read, text_finish(&sums, arena));
 }
 
@@ -59,12 +62,16 @@ static void report(App *app, void *context)
     Text *out = &session->output.pending;
     bool is_json = session->output.format == &json_format;
     uint64_t runs = value_at(app->arena, session_find_map(session, "@runs"), 0);
-    text_printf(out, is_json ? "{\"type\": \"program_profile\", \"data\": {\"runs\": %lu, \"events\": {" : "%18lu runs\n", runs);
+    text_printf(out,
+                is_json ? "{\"type\": \"program_profile\", \"data\": {\"runs\": %lu, \"events\": {"
+                        : "%18lu runs\n",
+                runs);
     for (size_t i = 0; i < events->count; i++) {
         uint64_t total = value_at(app->arena, session_find_map(session, "@total"), i);
         double mean = runs ? (double)total / (double)runs : 0;
         if (is_json)
-            text_printf(out, "%s\"%s\": {\"total\": %lu, \"per_run\": %.2f}", i ? ", " : "", events->at[i], total, mean);
+            text_printf(out, "%s\"%s\": {\"total\": %lu, \"per_run\": %.2f}", i ? ", " : "",
+                        events->at[i], total, mean);
         else
             text_printf(out, "%18lu %-28s %14.2f per run\n", total, events->at[i], mean);
     }
@@ -78,9 +85,13 @@ static const char *find_target(App *app)
     bool is_id = !given[strspn(given, "0123456789")];
     Finder finder = {app->system, app->arena};
     if (!strpbrk(given, ":\"{} "))
-        probe_find(&finder, arena_printf(app->arena, is_id ? "fentry:bpf:%s:*" : "fentry:bpf:%s", given));
+        probe_find(&finder,
+                   arena_printf(app->arena, is_id ? "fentry:bpf:%s:*" : "fentry:bpf:%s", given));
     if (!finder.sites.count)
-        diag_error(&app->diagnostics, NOWHERE, "no running BPF program that has BTF has the %s '%s'; `sonde -l 'fentry:bpf:*'` lists them", is_id ? "id" : "name", given);
+        diag_error(&app->diagnostics, NOWHERE,
+                   "no running BPF program that has BTF has the %s '%s'; `sonde -l 'fentry:bpf:*'` "
+                   "lists them",
+                   is_id ? "id" : "name", given);
     if (!finder.sites.count)
         return NULL;
     return is_id ? arena_printf(app->arena, "%s:%s", given, finder.sites.at[0]->function) : given;
@@ -88,9 +99,12 @@ static const char *find_target(App *app)
 
 int profile_program(App *app)
 {
-    Strings events = split_events(app->arena, app->options.events ? app->options.events : usual_events());
+    Strings events =
+        split_events(app->arena, app->options.events ? app->options.events : usual_events());
     EACH (name, events) {
-        const char *problem = strpbrk(*name, "\"\\") ? "that is not the name of an event" : perf_event_parse(app->system, app->arena, *name, &(PerfEvent){0});
+        const char *problem = strpbrk(*name, "\"\\") ? "that is not the name of an event"
+                                                     : perf_event_parse(app->system, app->arena,
+                                                                        *name, &(PerfEvent){0});
         if (problem)
             return !diag_error(&app->diagnostics, NOWHERE, "--events %s: %s", *name, problem);
     }
@@ -98,6 +112,8 @@ int profile_program(App *app)
     if (!target)
         return 1;
     const char *script = write_script(app->arena, target, &events);
-    Program *program = app_compile(app, app_parse(app, source_new(app->arena, "--profile-prog", script, strlen(script)), SYNTAX_SCRIPT));
+    Program *program = app_compile(
+        app, app_parse(app, source_new(app->arena, "--profile-prog", script, strlen(script)),
+                       SYNTAX_SCRIPT));
     return program ? app_trace(app, program, report, &events) : 1;
 }

@@ -11,7 +11,8 @@ void repl_say(Repl *repl, const char *format, ...)
     Arena *arena = arena_new();
     va_list arguments;
     va_start(arguments, format);
-    output_printf(&repl->app->session.output, "repl", "%s", arena_vprintf(arena, format, arguments));
+    output_printf(&repl->app->session.output, "repl", "%s",
+                  arena_vprintf(arena, format, arguments));
     va_end(arguments);
     arena_free(arena);
 }
@@ -27,7 +28,9 @@ void repl_tend(Repl *repl)
         }
     }
     session_drain(&app->session);
-    repl->quitting |= app->session.output.error || (app->session.stopping && (app->session.stop_signal != SIGINT || !repl->editor));
+    repl->quitting |=
+        app->session.output.error ||
+        (app->session.stopping && (app->session.stop_signal != SIGINT || !repl->editor));
 }
 
 // An input goes on while a bracket or a comment is open, or after a comma. A bracket that does
@@ -39,7 +42,9 @@ static bool is_unfinished(App *app, const char *text, bool needs_semicolon)
     Tokens tokens = {0};
     Text open = {0};
     Syntax syntax = classify_input(app, text);
-    bool scanned = tokenize(arena, source_new(arena, "", text, strlen(text)), syntax, &tokens, &ignored), matches = true;
+    bool scanned =
+             tokenize(arena, source_new(arena, "", text, strlen(text)), syntax, &tokens, &ignored),
+         matches = true;
     const Token *last = NULL;
     EACH (token, tokens) {
         bool is_character = token->kind > 0 && token->kind < 128;
@@ -47,14 +52,19 @@ static bool is_unfinished(App *app, const char *text, bool needs_semicolon)
             text_char(&open, ")]}"[strchr("([{", token->kind) - "([{"]);
         else if (is_character && strchr(")]}", token->kind))
             matches &= open.length && open.bytes[--open.length] == token->kind;
-        last = token->kind && token->kind != T_COMMENT && token->span.end > token->span.start ? token : last;
+        last = token->kind && token->kind != T_COMMENT && token->span.end > token->span.start
+                   ? token
+                   : last;
     }
-    bool unfinished = !scanned && ignored.list.count && strstr(ignored.list.at[0].message, "comment");
+    bool unfinished =
+        !scanned && ignored.list.count && strstr(ignored.list.at[0].message, "comment");
     if (scanned && matches && last) {
         const char *written = span_text(arena, last->span);
-        bool is_open_c = last->kind == T_C_TEXT && *written != '#' && !strchr(";})", written[strlen(written) - 1]);
+        bool is_open_c = last->kind == T_C_TEXT && *written != '#' &&
+                         !strchr(";})", written[strlen(written) - 1]);
         bool is_closed = last->kind == ';' || last->kind == '}' || last->kind == T_C_TEXT;
-        unfinished = open.length || last->kind == ',' || ends_with(text, "\\\n") || is_open_c || (needs_semicolon && syntax == SYNTAX_SCRIPT && !is_closed);
+        unfinished = open.length || last->kind == ',' || ends_with(text, "\\\n") || is_open_c ||
+                     (needs_semicolon && syntax == SYNTAX_SCRIPT && !is_closed);
     }
     text_free(&open);
     arena_free(arena);
@@ -81,7 +91,10 @@ static bool read_input(Repl *repl, Text *input)
 {
     for (bool more = true; more;) {
         bool cancelled = false;
-        const char *line = repl->editor ? editor_read(repl->editor, input->length ? "  ...> " : "sonde> ", &cancelled) : NULL;
+        const char *line =
+            repl->editor
+                ? editor_read(repl->editor, input->length ? "  ...> " : "sonde> ", &cancelled)
+                : NULL;
         if (cancelled) {
             input->length = 0;
             return true;
@@ -91,7 +104,8 @@ static bool read_input(Repl *repl, Text *input)
         text_add(input, line ? line : "");
         const char *text = text_string(input);
         more = text[strspn(text, " \t")] != ':' &&
-               (is_unfinished(repl->app, text, !repl->editor) || (repl->editor && editor_paste_continues(repl->editor)));
+               (is_unfinished(repl->app, text, !repl->editor) ||
+                (repl->editor && editor_paste_continues(repl->editor)));
     }
     return true;
 }
@@ -111,7 +125,8 @@ static void handle_input(Repl *repl, const char *text)
         repl_tend(repl);
         arena_free(arena);
     } else {
-        run_input(repl, arena, source_new(arena, "input", text, strlen(text)), classify_input(app, text));
+        run_input(repl, arena, source_new(arena, "input", text, strlen(text)),
+                  classify_input(app, text));
     }
     app->workspace.arena = app->diagnostics.arena = app->arena;
     app->diagnostics.list.at = NULL;
@@ -129,7 +144,8 @@ int run_repl(App *app)
     output->limits_everything = true;
     repl.editor = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) ? editor_open(&repl) : NULL;
     if (!repl.editor)
-        app->style.colour = app->session.style.colour = output->style.colour = output->has_colour = false;
+        app->style.colour = app->session.style.colour = output->style.colour = output->has_colour =
+            false;
     if (repl.editor && !app->options.quiet)
         repl_say(&repl, "sonde " SONDE_VERSION ". Tab completes, :help helps, Ctrl-D ends.\n");
     child_release(&app->session.child);

@@ -39,7 +39,8 @@ Syntax classify_input(App *app, const char *text);
 void run_input(Repl *repl, Arena *arena, const Source *source, Syntax syntax);
 void detach_clause(Repl *repl, const LiveClause *clause);
 void end_input(Repl *repl, Input *input);
-// The type of an expression, as the clause that starts with `head` would see it. NULL after an error.
+// The type of an expression, as the clause that starts with `head` would see it. NULL after an
+// error.
 const Type *type_of_text(App *app, const char *head, const char *expression);
 
 // commands.c

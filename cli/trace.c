@@ -29,13 +29,16 @@ const Source *app_source(App *app)
     if (options->text)
         return source_new(app->arena, "stdin", options->text, strlen(options->text));
     if (!options->file)
-        diag_error(&app->diagnostics, NOWHERE, "there is no script: give -e PROGRAM, a file, or - for standard input");
+        diag_error(&app->diagnostics, NOWHERE,
+                   "there is no script: give -e PROGRAM, a file, or - for standard input");
     return options->file ? source_read(app->arena, options->file, &app->diagnostics) : NULL;
 }
 
 Node *app_parse(App *app, const Source *source, Syntax syntax)
 {
-    Node *tree = source ? parse(app->workspace.arena, source, syntax, workspace_oracle(&app->workspace), &app->diagnostics) : NULL;
+    Node *tree = source ? parse(app->workspace.arena, source, syntax,
+                                workspace_oracle(&app->workspace), &app->diagnostics)
+                        : NULL;
     if (tree && app->options.shows_tree) {
         Text dump = {0};
         tree_dump(&dump, tree, 0);
@@ -49,9 +52,12 @@ bool app_open_output(App *app)
 {
     Output *output = &app->session.output;
     const Options *options = &app->options;
-    int fd = options->output_path ? open(options->output_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644) : STDOUT_FILENO;
+    int fd = options->output_path
+                 ? open(options->output_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644)
+                 : STDOUT_FILENO;
     if (fd < 0)
-        return diag_error(&app->diagnostics, NOWHERE, "cannot write %s: %s", options->output_path, strerror(errno));
+        return diag_error(&app->diagnostics, NOWHERE, "cannot write %s: %s", options->output_path,
+                          strerror(errno));
     output->fd = fd;
     output->has_colour = wants_colour(fd) && isatty(fd);
     output->renderer.for_terminal = isatty(fd) && options->format != &json_format;
@@ -73,20 +79,38 @@ bool app_open_session(App *app)
     generation->names = names_new(app->arena);
     generation->counts_hits = options->stats;
     generation->only_process = options->invocation.pid;
-    if (getrandom(&generation->seed, sizeof generation->seed, GRND_INSECURE) < 0 || options->task == TASK_COMPILE)
-        return options->task == TASK_COMPILE || diag_error(&app->diagnostics, NOWHERE, "cannot get random numbers: %s", strerror(errno));
+    if (getrandom(&generation->seed, sizeof generation->seed, GRND_INSECURE) < 0 ||
+        options->task == TASK_COMPILE)
+        return options->task == TASK_COMPILE ||
+               diag_error(&app->diagnostics, NOWHERE, "cannot get random numbers: %s",
+                          strerror(errno));
     if (!may_trace())
-        return diag_error(&app->diagnostics, NOWHERE, "tracing needs root, or the capabilities CAP_BPF and CAP_PERFMON; try sudo");
+        return diag_error(
+            &app->diagnostics, NOWHERE,
+            "tracing needs root, or the capabilities CAP_BPF and CAP_PERFMON; try sudo");
     Session *session = &app->session;
-    *session = (Session){app->arena, app->system, &app->diagnostics, app->style, .pid = options->invocation.pid, .quiet = options->quiet,
-                         .verbose = options->invocation.verbose, .shows_verifier = options->shows_verifier, .shows_stats = options->stats};
-    session->output = (Output){options->format, {symbolizer_new(app->system), generation->names, &app->workspace.definitions.config, false},
-                               app->style, STDOUT_FILENO, .buffering = options->buffering};
+    *session = (Session){app->arena,
+                         app->system,
+                         &app->diagnostics,
+                         app->style,
+                         .pid = options->invocation.pid,
+                         .quiet = options->quiet,
+                         .verbose = options->invocation.verbose,
+                         .shows_verifier = options->shows_verifier,
+                         .shows_stats = options->stats};
+    session->output = (Output){
+        options->format,
+        {symbolizer_new(app->system), generation->names, &app->workspace.definitions.config, false},
+        app->style,
+        STDOUT_FILENO,
+        .buffering = options->buffering};
     // The orphans of a followed command come to sonde, and so remain its descendants.
     if (options->follow)
-        generation->only_below = options->command && !prctl(PR_SET_CHILD_SUBREAPER, 1) ? getpid() : session->pid;
+        generation->only_below =
+            options->command && !prctl(PR_SET_CHILD_SUBREAPER, 1) ? getpid() : session->pid;
     session->follows = options->follow;
-    bool opened = session_open(session) && (!options->command || child_spawn(session, options->command));
+    bool opened =
+        session_open(session) && (!options->command || child_spawn(session, options->command));
     raise_descriptor_limit();
     return opened && (!options->metrics || metrics_open(session, options->metrics));
 }
@@ -95,14 +119,19 @@ static void show_types(const Script *script, Arena *arena)
 {
     Text out = {0};
     EACH (map, script->maps)
-        text_printf(&out, "%s[%s]: %s\n", (*map)->name, (*map)->key ? type_describe(arena, (*map)->key) : "", type_describe(arena, (*map)->value));
+        text_printf(&out, "%s[%s]: %s\n", (*map)->name,
+                    (*map)->key ? type_describe(arena, (*map)->key) : "",
+                    type_describe(arena, (*map)->value));
     EACH (instance, script->instances) {
-        text_printf(&out, "%s (%zu sites)\n", (*instance)->sites.at[0]->probe, (*instance)->sites.count);
+        text_printf(&out, "%s (%zu sites)\n", (*instance)->sites.at[0]->probe,
+                    (*instance)->sites.count);
         EACH (fetch, (*instance)->fetches)
-            text_printf(&out, "  %s: %s\n", fetch->name, type_describe_c(arena, fetch->variable->type));
+            text_printf(&out, "  %s: %s\n", fetch->name,
+                        type_describe_c(arena, fetch->variable->type));
         EACH (variable, (*instance)->variables)
             if (*(*variable)->name && (*variable)->type)
-                text_printf(&out, "  %s: %s\n", (*variable)->name, type_describe(arena, (*variable)->type));
+                text_printf(&out, "  %s: %s\n", (*variable)->name,
+                            type_describe(arena, (*variable)->type));
     }
     write_all(STDOUT_FILENO, out.bytes, out.length);
     text_free(&out);
@@ -125,7 +154,8 @@ static void notify_ready(void)
     strcpy(address.sun_path, path); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
     address.sun_path[0] = *path == '@' ? '\0' : *path;
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    sendto(fd, "READY=1", strlen("READY=1"), 0, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + strlen(path));
+    sendto(fd, "READY=1", strlen("READY=1"), 0, (struct sockaddr *)&address,
+           offsetof(struct sockaddr_un, sun_path) + strlen(path));
     close(fd);
 }
 
@@ -180,7 +210,8 @@ int app_trace(App *app, Program *program, Epilogue *epilogue, void *context)
     report_total_losses(run);
     output_flush(output);
     if (output->error)
-        diag_error(&app->diagnostics, NOWHERE, "cannot write the output: %s", strerror(output->error));
+        diag_error(&app->diagnostics, NOWHERE, "cannot write the output: %s",
+                   strerror(output->error));
     return passed ? (int)(run->state->exit_request & 0xff) : 1;
 }
 
@@ -188,7 +219,9 @@ static int write_object(App *app, const Program *program)
 {
     const char *path = app->options.object_path;
     int fd = path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644) : -1;
-    if (path && (fd < 0 || !write_all(fd, program->objects.at[0].bytes, program->objects.at[0].size) || close(fd)))
+    if (path &&
+        (fd < 0 || !write_all(fd, program->objects.at[0].bytes, program->objects.at[0].size) ||
+         close(fd)))
         diag_error(&app->diagnostics, NOWHERE, "cannot write %s: %s", path, strerror(errno));
     return 0;
 }
@@ -199,5 +232,6 @@ int run_script(App *app)
     Program *program = items && app_open_session(app) ? app_compile(app, items) : NULL;
     if (!program)
         return 1;
-    return app->options.task == TASK_COMPILE ? write_object(app, program) : app_trace(app, program, NULL, NULL);
+    return app->options.task == TASK_COMPILE ? write_object(app, program)
+                                             : app_trace(app, program, NULL, NULL);
 }

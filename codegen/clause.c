@@ -19,7 +19,8 @@ static void place_variables(Gen *gen)
         Variable *variable = *each;
         if (variable->home || !variable->type)
             continue;
-        bool local = type_is_scalar(variable->type) && !variable->is_addressed && in_registers++ < MOST_IN_REGISTERS;
+        bool local = type_is_scalar(variable->type) && !variable->is_addressed &&
+                     in_registers++ < MOST_IN_REGISTERS;
         variable->home = gen_home(gen, type_slot_size(variable->type), local);
         if (variable->is_flag)
             ir_store(gen, variable_address(gen, variable), 0, word(gen, 0));
@@ -47,7 +48,8 @@ static void count_event(Gen *gen, Unit *unit)
     uint64_t most = gen->options->max_events;
     if (!most || gen->site->provider->has_no_event)
         return;
-    Ref before = ir_atomic(gen, LLVMAtomicRMWBinOpAdd, gen_state(gen, offsetof(State, events)), word(gen, 1));
+    Ref before = ir_atomic(gen, LLVMAtomicRMWBinOpAdd, gen_state(gen, offsetof(State, events)),
+                           word(gen, 1));
     ir_goto_if(gen, ir_isn(gen, LLVMIntUGE, before, most), gen->frame->leave);
     Block after = ir_if(gen, ir_isn(gen, LLVMIntEQ, before, most - 1));
     gen_request_exit(gen, word(gen, 0));
@@ -71,7 +73,8 @@ static void gen_body(Gen *gen, Unit *unit)
 
 static void guard(Gen *gen, const char *kfunc)
 {
-    if (gen->needs_guard && is_preemptible(gen) && feature_present(gen->system, FEATURE_PREEMPT_GUARD))
+    if (gen->needs_guard && is_preemptible(gen) &&
+        feature_present(gen->system, FEATURE_PREEMPT_GUARD))
         ir_call(gen, ir_function(gen, kfunc, 0), 0, NULL);
 }
 
@@ -97,12 +100,18 @@ static void gen_program(Gen *gen, Unit *unit, bool is_entry)
     Ref result = ir_cell(gen, word(gen, 0));
     Block done = ir_block(gen), body = ir_block(gen);
     // An entry is recorded even before the probes are live, since its return may come after.
-    Ref entering = mechanism->is_session ? ir_not(gen, ir_wrap(gen, gen_session_call(gen, "bpf_session_is_return"), 8, false)) : NULL;
-    if (mechanism->trigger <= TRIGGER_SIGNAL && !is_entry && !(mechanism->trigger == TRIGGER_ITERATOR && gen->site->path)) {
+    Ref entering =
+        mechanism->is_session
+            ? ir_not(gen, ir_wrap(gen, gen_session_call(gen, "bpf_session_is_return"), 8, false))
+            : NULL;
+    if (mechanism->trigger <= TRIGGER_SIGNAL && !is_entry &&
+        !(mechanism->trigger == TRIGGER_ITERATOR && gen->site->path)) {
         Ref dormant = ir_not(gen, ir_load_shared(gen, gen_state(gen, offsetof(State, live)), 0, 8));
-        ir_goto_if(gen, entering ? ir_op(gen, LLVMAnd, dormant, ir_not(gen, entering)) : dormant, done);
+        ir_goto_if(gen, entering ? ir_op(gen, LLVMAnd, dormant, ir_not(gen, entering)) : dormant,
+                   done);
     }
-    Block before_setup = LLVMGetInsertBlock(gen->builder), first_setup = frame.setup = ir_block(gen);
+    Block before_setup = LLVMGetInsertBlock(gen->builder),
+          first_setup = frame.setup = ir_block(gen);
     ir_enter(gen, body);
     begin_body(gen);
     if (is_entry || entering) {
@@ -133,7 +142,8 @@ static void gen_program(Gen *gen, Unit *unit, bool is_entry)
 // What bpftool and fentry:bpf call the program.
 static const char *program_name(Gen *gen, const char *suffix)
 {
-    char *name = arena_printf(gen->arena, "%.80s_%zu%s", gen->site->probe, gen->program->units.count + 1, suffix);
+    char *name = arena_printf(gen->arena, "%.80s_%zu%s", gen->site->probe,
+                              gen->program->units.count + 1, suffix);
     for (char *c = name; *c; c++)
         *c = isalnum((unsigned char)*c) ? *c : '_';
     return name;
@@ -145,8 +155,14 @@ void gen_instance(Gen *gen, Instance *instance)
     gen->site = instance->sites.at[0];
     const Mechanism *mechanism = gen->site->mechanism;
     instance->has_loops |= mechanism->trigger == TRIGGER_BENCH;
-    Unit unit = {program_name(gen, ""), NULL, mechanism, instance->sites, instance->clause_index,
-                 child(instance->clause, CLAUSE_PROBES)->span, instance->clause->span, .hit_counter = -1};
+    Unit unit = {program_name(gen, ""),
+                 NULL,
+                 mechanism,
+                 instance->sites,
+                 instance->clause_index,
+                 child(instance->clause, CLAUSE_PROBES)->span,
+                 instance->clause->span,
+                 .hit_counter = -1};
     if (instance->needs & NEED_ENTRY && !mechanism->is_session) {
         unit.entry_function = program_name(gen, "_entry");
         gen_program(gen, &unit, true);

@@ -9,7 +9,9 @@ static void assign_cookies(Gen *gen)
         EACH (each, (*instance)->sites) {
             Site *site = *each;
             bool shows_label = site->label && !child((*instance)->clause, CLAUSE_ACTION);
-            site->cookie = names_intern(names, site->probe) | (uint64_t)names_intern(names, shows_label ? site->label : site->function) << 32;
+            site->cookie = names_intern(names, site->probe) |
+                           (uint64_t)names_intern(names, shows_label ? site->label : site->function)
+                               << 32;
         }
     }
 }
@@ -17,8 +19,15 @@ static void assign_cookies(Gen *gen)
 Program *generate(Workspace *workspace, const Script *script, const GenOptions *options)
 {
     Arena *arena = workspace->arena;
-    Program *program = NEW(arena, Program, .config = script->config, .names = options->names, .probe_count = script->probe_count);
-    Gen gen = {arena, workspace->system, script, options, program, workspace->diagnostics, .llvm = LLVMContextCreate()};
+    Program *program = NEW(arena, Program, .config = script->config, .names = options->names,
+                           .probe_count = script->probe_count);
+    Gen gen = {arena,
+               workspace->system,
+               script,
+               options,
+               program,
+               workspace->diagnostics,
+               .llvm = LLVMContextCreate()};
     LLVMContextSetDiscardValueNames(gen.llvm, true);
     gen.module = LLVMModuleCreateWithNameInContext("sonde", gen.llvm);
     gen.builder = LLVMCreateBuilderInContext(gen.llvm);

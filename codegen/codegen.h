@@ -8,9 +8,9 @@ enum { SHOW_IR = 1, SHOW_OPTIMIZED_IR = 2, SHOW_INSTRUCTIONS = 4 };
 
 typedef struct {
     Names *names;
-    uint64_t seed;       // of key digests; programs that share maps must share it
-    pid_t only_process;  // -p
-    pid_t only_below;    // --follow: descendants of this process
+    uint64_t seed;      // of key digests; programs that share maps must share it
+    pid_t only_process; // -p
+    pid_t only_below;   // --follow: descendants of this process
     const char *cgroup;
     uint64_t max_events;
     bool reports_faults; // -k

@@ -8,7 +8,8 @@
 static Ref nul_bits(Gen *gen, Ref bytes)
 {
     Ref borrowed = ir_opn(gen, LLVMSub, bytes, 0x0101010101010101);
-    return ir_opn(gen, LLVMAnd, ir_op(gen, LLVMAnd, borrowed, ir_opn(gen, LLVMXor, bytes, -1)), 0x8080808080808080);
+    return ir_opn(gen, LLVMAnd, ir_op(gen, LLVMAnd, borrowed, ir_opn(gen, LLVMXor, bytes, -1)),
+                  0x8080808080808080);
 }
 
 static Ref through_first_nul(Gen *gen, Ref bytes, Ref nuls)
@@ -26,12 +27,15 @@ static Ref words_differ(Gen *gen, Ref a, Ref b, size_t size)
     Ref difference = word(gen, 0);
     if (size <= NARROW_SIZE) {
         for (size_t at = 0; at < size; at += 8)
-            difference = ir_op(gen, LLVMOr, difference, ir_op(gen, LLVMXor, ir_load(gen, a, at), ir_load(gen, b, at)));
+            difference = ir_op(gen, LLVMOr, difference,
+                               ir_op(gen, LLVMXor, ir_load(gen, a, at), ir_load(gen, b, at)));
         return difference;
     }
     Ref sum = ir_cell(gen, difference);
     Loop loop = ir_loop(gen, round_up(size, 8) / 8);
-    ir_store(gen, sum, 0, ir_op(gen, LLVMOr, ir_load(gen, sum, 0), ir_op(gen, LLVMXor, word_at(gen, a, &loop), word_at(gen, b, &loop))));
+    ir_store(gen, sum, 0,
+             ir_op(gen, LLVMOr, ir_load(gen, sum, 0),
+                   ir_op(gen, LLVMXor, word_at(gen, a, &loop), word_at(gen, b, &loop))));
     ir_end_loop(gen, &loop);
     return ir_load(gen, sum, 0);
 }
@@ -58,7 +62,9 @@ static Ref values_differ(Gen *gen, Ref a, Ref b, const Type *type)
     if (type->kind == TY_TUPLE) {
         Ref difference = word(gen, 0);
         EACH (field, type->fields)
-            difference = ir_op(gen, LLVMOr, difference, values_differ(gen, ir_at(gen, a, field->offset), ir_at(gen, b, field->offset), field->type));
+            difference = ir_op(gen, LLVMOr, difference,
+                               values_differ(gen, ir_at(gen, a, field->offset),
+                                             ir_at(gen, b, field->offset), field->type));
         return difference;
     }
     if (!type_is_wide(type))
@@ -83,7 +89,8 @@ Ref gen_equal(Gen *gen, const Expr *left, const Expr *right)
         return gen_equal(gen, right, left);
     if (left->type->kind == TY_NAME && (right->kind == E_STRING || right->type->kind == TY_NAME)) {
         Ref name = gen_word(gen, left);
-        return ir_is(gen, LLVMIntEQ, name, right->kind == E_STRING ? gen_name(gen, right->text) : gen_word(gen, right));
+        return ir_is(gen, LLVMIntEQ, name,
+                     right->kind == E_STRING ? gen_name(gen, right->text) : gen_word(gen, right));
     }
     if (type_is_text(left->type)) {
         Value first = gen_text(gen, left);
@@ -100,8 +107,11 @@ static void absorb(Gen *gen, const Ref lanes[2], Ref bytes)
     static const uint64_t multipliers[] = {0x9e3779b97f4a7c15, 0xd6e8feb86659fd93};
     for (int i = 0; i < 2; i++) {
         Ref input = i ? ir_intrinsic(gen, "llvm.bswap", bytes) : bytes;
-        Ref mixed = ir_opn(gen, LLVMMul, ir_op(gen, i ? LLVMAdd : LLVMXor, ir_load(gen, lanes[i], 0), input), multipliers[i]);
-        ir_store(gen, lanes[i], 0, ir_op(gen, LLVMXor, mixed, ir_opn(gen, LLVMLShr, mixed, 29 + 3 * i)));
+        Ref mixed = ir_opn(gen, LLVMMul,
+                           ir_op(gen, i ? LLVMAdd : LLVMXor, ir_load(gen, lanes[i], 0), input),
+                           multipliers[i]);
+        ir_store(gen, lanes[i], 0,
+                 ir_op(gen, LLVMXor, mixed, ir_opn(gen, LLVMLShr, mixed, 29 + 3 * i)));
     }
 }
 
@@ -125,11 +135,16 @@ static void absorb_value(Gen *gen, const Ref lanes[2], Ref value, const Type *ty
         absorb(gen, lanes, ir_load(gen, value, 0));
     } else {
         size_t header = type->kind == TY_STACK ? sizeof(StackHeader) : 8;
-        Ref size = type_is_wide(type) ? ir_opn(gen, LLVMAdd, ir_load_sized(gen, value, 0, 4), header) : word(gen, type_slot_size(type));
+        Ref size = type_is_wide(type)
+                       ? ir_opn(gen, LLVMAdd, ir_load_sized(gen, value, 0, 4), header)
+                       : word(gen, type_slot_size(type));
         Loop loop = ir_loop(gen, type_slot_size(type) / 8);
-        Ref bytes = word_at(gen, value, &loop), left = ir_op(gen, LLVMSub, size, ir_opn(gen, LLVMShl, loop.index, 3));
+        Ref bytes = word_at(gen, value, &loop),
+            left = ir_op(gen, LLVMSub, size, ir_opn(gen, LLVMShl, loop.index, 3));
         Block more = ir_if(gen, ir_isn(gen, LLVMIntSLE, left, 8));
-        absorb(gen, lanes, ir_op(gen, LLVMShl, bytes, ir_opn(gen, LLVMAnd, ir_opn(gen, LLVMMul, left, -8), 63)));
+        absorb(
+            gen, lanes,
+            ir_op(gen, LLVMShl, bytes, ir_opn(gen, LLVMAnd, ir_opn(gen, LLVMMul, left, -8), 63)));
         ir_goto(gen, loop.done);
         ir_end(gen, more);
         absorb(gen, lanes, bytes);
@@ -140,7 +155,8 @@ static void absorb_value(Gen *gen, const Ref lanes[2], Ref value, const Type *ty
 void gen_digest(Gen *gen, Ref destination, Ref value, const Type *type)
 {
     uint64_t seed = gen->options->seed;
-    const Ref lanes[] = {ir_cell(gen, word(gen, seed)), ir_cell(gen, word(gen, __builtin_bswap64(seed) * 31))};
+    const Ref lanes[] = {ir_cell(gen, word(gen, seed)),
+                         ir_cell(gen, word(gen, __builtin_bswap64(seed) * 31))};
     absorb_value(gen, lanes, value, type);
     ir_store(gen, destination, 0, ir_load(gen, lanes[0], 0));
     ir_store(gen, destination, 8, ir_load(gen, lanes[1], 0));

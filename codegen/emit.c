@@ -26,7 +26,9 @@ static void note_complaint(LLVMDiagnosticInfoRef complaint, void *context)
         if (strstr(text, arena_printf(gen->arena, " %s ", unit->function)))
             span = unit->span;
     if (strstr(text, "stack limit"))
-        diag_error(gen->diagnostics, span, "an expression of this clause holds too many values at once; put parts of it in variables");
+        diag_error(gen->diagnostics, span,
+                   "an expression of this clause holds too many values at once; put parts of it in "
+                   "variables");
     else
         diag_error(gen->diagnostics, span, "LLVM: %s", text);
     LLVMDisposeMessage(text);
@@ -35,7 +37,10 @@ static void note_complaint(LLVMDiagnosticInfoRef complaint, void *context)
 static void show_module(Gen *gen, unsigned stage, const char *suffix)
 {
     char *text = NULL;
-    if (gen->options->ir_path && LLVMPrintModuleToFile(gen->module, arena_printf(gen->arena, "%s.%s.ll", gen->options->ir_path, suffix), &text))
+    if (gen->options->ir_path &&
+        LLVMPrintModuleToFile(gen->module,
+                              arena_printf(gen->arena, "%s.%s.ll", gen->options->ir_path, suffix),
+                              &text))
         diag_error(gen->diagnostics, NOWHERE, "cannot write the IR: %s", text);
     else if (gen->options->show & stage && (text = LLVMPrintModuleToString(gen->module)))
         write_all(STDOUT_FILENO, text, strlen(text));
@@ -49,8 +54,9 @@ static LLVMTargetMachineRef create_machine(Gen *gen)
     LLVMInitializeBPFTargetMC();
     LLVMInitializeBPFAsmPrinter();
     LLVMInitializeBPFAsmParser();
-    LLVMTargetMachineRef machine = LLVMCreateTargetMachine(LLVMGetTargetFromName("bpfel"), "bpfel", "v3", "", LLVMCodeGenLevelLess,
-                                                           LLVMRelocDefault, LLVMCodeModelDefault);
+    LLVMTargetMachineRef machine =
+        LLVMCreateTargetMachine(LLVMGetTargetFromName("bpfel"), "bpfel", "v3", "",
+                                LLVMCodeGenLevelLess, LLVMRelocDefault, LLVMCodeModelDefault);
     LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
     LLVMSetTarget(gen->module, "bpfel");
     LLVMSetModuleDataLayout(gen->module, layout);
@@ -58,7 +64,8 @@ static LLVMTargetMachineRef create_machine(Gen *gen)
     return machine;
 }
 
-static Object emit_file(Gen *gen, LLVMTargetMachineRef machine, LLVMModuleRef module, LLVMCodeGenFileType kind)
+static Object emit_file(Gen *gen, LLVMTargetMachineRef machine, LLVMModuleRef module,
+                        LLVMCodeGenFileType kind)
 {
     char *error = NULL;
     LLVMMemoryBufferRef buffer;
@@ -67,7 +74,8 @@ static Object emit_file(Gen *gen, LLVMTargetMachineRef machine, LLVMModuleRef mo
         LLVMDisposeMessage(error);
         return (Object){0};
     }
-    Object object = {arena_copy(gen->arena, LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)), LLVMGetBufferSize(buffer)};
+    Object object = {arena_copy(gen->arena, LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)),
+                     LLVMGetBufferSize(buffer)};
     LLVMDisposeMemoryBuffer(buffer);
     return object;
 }
@@ -115,6 +123,7 @@ static Object compile_in_child(Gen *gen)
 
 bool emit_object(Gen *gen)
 {
-    PUSH(gen->arena, gen->program->objects, gen->options->interactive ? compile_in_child(gen) : compile(gen));
+    PUSH(gen->arena, gen->program->objects,
+         gen->options->interactive ? compile_in_child(gen) : compile(gen));
     return !gen->diagnostics->errors;
 }

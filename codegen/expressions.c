@@ -72,11 +72,16 @@ static Ref divide(Gen *gen, const Expr *expr, Ref left, Ref right)
     Ref right_sign = expr->is_signed ? ir_opn(gen, LLVMAShr, right, 63) : word(gen, 0);
     Ref result = ir_cell(gen, word(gen, 1));
     Block after = ir_if(gen, ir_nonzero(gen, right));
-    Ref magnitude = ir_op(gen, expr->op == OP_DIVIDE ? LLVMUDiv : LLVMURem, negate_if(gen, left, left_sign), negate_if(gen, right, right_sign));
-    ir_store(gen, result, 0, negate_if(gen, magnitude, expr->op == OP_DIVIDE ? ir_op(gen, LLVMXor, left_sign, right_sign) : left_sign));
+    Ref magnitude = ir_op(gen, expr->op == OP_DIVIDE ? LLVMUDiv : LLVMURem,
+                          negate_if(gen, left, left_sign), negate_if(gen, right, right_sign));
+    ir_store(
+        gen, result, 0,
+        negate_if(gen, magnitude,
+                  expr->op == OP_DIVIDE ? ir_op(gen, LLVMXor, left_sign, right_sign) : left_sign));
     after = ir_else(gen, after);
     if (!LLVMIsAConstantInt(right) || LLVMIsNull(right))
-        gen_count(gen, (Counter){"division_by_zero", gen->site->probe, "this divided by zero, and gave 1", expr->span});
+        gen_count(gen, (Counter){"division_by_zero", gen->site->probe,
+                                 "this divided by zero, and gave 1", expr->span});
     ir_end(gen, after);
     return ir_load(gen, result, 0);
 }
@@ -84,18 +89,21 @@ static Ref divide(Gen *gen, const Expr *expr, Ref left, Ref right)
 Ref gen_arithmetic(Gen *gen, const Expr *expr, Ref left, Ref right)
 {
     static const LLVMOpcode opcodes[] = {
-        [OP_ADD] = LLVMAdd,   [OP_SUBTRACT] = LLVMSub, [OP_MULTIPLY] = LLVMMul,   [OP_BIT_AND] = LLVMAnd,
-        [OP_BIT_OR] = LLVMOr, [OP_BIT_XOR] = LLVMXor,  [OP_SHIFT_LEFT] = LLVMShl, [OP_SHIFT_RIGHT] = LLVMLShr,
+        [OP_ADD] = LLVMAdd,        [OP_SUBTRACT] = LLVMSub,     [OP_MULTIPLY] = LLVMMul,
+        [OP_BIT_AND] = LLVMAnd,    [OP_BIT_OR] = LLVMOr,        [OP_BIT_XOR] = LLVMXor,
+        [OP_SHIFT_LEFT] = LLVMShl, [OP_SHIFT_RIGHT] = LLVMLShr,
     };
     static const LLVMIntPredicate relations[][2] = {
         {LLVMIntEQ, LLVMIntEQ},   {LLVMIntNE, LLVMIntNE},   {LLVMIntULT, LLVMIntSLT},
         {LLVMIntULE, LLVMIntSLE}, {LLVMIntUGT, LLVMIntSGT}, {LLVMIntUGE, LLVMIntSGE},
     };
     if (expr->op >= OP_EQUAL)
-        return ir_word(gen, ir_is(gen, relations[expr->op - OP_EQUAL][expr->is_signed], left, right));
+        return ir_word(gen,
+                       ir_is(gen, relations[expr->op - OP_EQUAL][expr->is_signed], left, right));
     if (expr->op == OP_DIVIDE || expr->op == OP_MODULO)
         return divide(gen, expr, left, right);
-    return ir_op(gen, opcodes[expr->op], left, expr->op >= OP_SHIFT_LEFT ? ir_opn(gen, LLVMAnd, right, 63) : right);
+    return ir_op(gen, opcodes[expr->op], left,
+                 expr->op >= OP_SHIFT_LEFT ? ir_opn(gen, LLVMAnd, right, 63) : right);
 }
 
 static Ref gen_binary(Gen *gen, const Expr *expr)
@@ -111,8 +119,10 @@ static Ref gen_binary(Gen *gen, const Expr *expr)
 
 static Value part_of(Gen *gen, Value owner, const Type *type, Ref offset)
 {
-    Value part = {.type = type, .place = owner.place, .space = owner.space, .pointer = owner.pointer};
-    part.ref = owner.place == IN_TRACED ? ir_op(gen, LLVMAdd, owner.ref, offset) : ir_index(gen, owner.ref, offset);
+    Value part = {
+        .type = type, .place = owner.place, .space = owner.space, .pointer = owner.pointer};
+    part.ref = owner.place == IN_TRACED ? ir_op(gen, LLVMAdd, owner.ref, offset)
+                                        : ir_index(gen, owner.ref, offset);
     if (owner.place == IN_SLOT && owner.type->kind != TY_TUPLE)
         part.place = IN_STRUCT;
     return part;
@@ -135,7 +145,9 @@ static Value gen_index(Gen *gen, const Expr *expr)
     Ref index = gen_word(gen, operand(expr, 1));
     if (expr->number && !LLVMIsAConstantInt(index)) {
         gen_count_if(gen, ir_isn(gen, LLVMIntUGE, index, expr->number),
-                     (Counter){"out_of_bounds", gen->site->probe, "this index was past the end, so the last element was read", expr->span});
+                     (Counter){"out_of_bounds", gen->site->probe,
+                               "this index was past the end, so the last element was read",
+                               expr->span});
         index = ir_bounded(gen, index, expr->number - 1);
     } else if (owner.place != IN_TRACED && !expr->number) { // a flexible member of a copied struct
         owner = (Value){value_address(gen, owner, expr->span), owner.type, IN_TRACED, SPACE_KERNEL};
@@ -167,15 +179,20 @@ Value gen_expr(Gen *gen, const Expr *expr)
     case E_INDEX:
         return gen_index(gen, expr);
     case E_DEREFERENCE:
-        return (Value){gen_word(gen, operand(expr, 0)), type, IN_TRACED, operand(expr, 0)->type->space, .pointer = &expr->span};
+        return (Value){gen_word(gen, operand(expr, 0)), type, IN_TRACED,
+                       operand(expr, 0)->type->space, .pointer = &expr->span};
     case E_ADDRESS:
         return in_register(value_address(gen, gen_expr(gen, operand(expr, 0)), expr->span), type);
     case E_UNARY:
-        return in_register(ir_op(gen, LLVMSub, word(gen, expr->op == OP_NEGATE ? 0 : -1), gen_word(gen, operand(expr, 0))), type);
+        return in_register(ir_op(gen, LLVMSub, word(gen, expr->op == OP_NEGATE ? 0 : -1),
+                                 gen_word(gen, operand(expr, 0))),
+                           type);
     case E_BINARY:
         return in_register(gen_binary(gen, expr), type);
     case E_CONVERT:
-        return type_is_scalar(type) ? gen_convert(gen, gen_expr(gen, operand(expr, 0)), type, expr->span) : gen_built(gen, expr);
+        return type_is_scalar(type)
+                   ? gen_convert(gen, gen_expr(gen, operand(expr, 0)), type, expr->span)
+                   : gen_built(gen, expr);
     default:
         return gen_control(gen, expr);
     }
@@ -198,7 +215,8 @@ Ref gen_typed_pointer(Gen *gen, const Expr *expr)
     if (expr->kind == E_CONVERT)
         return gen_typed_pointer(gen, operand(expr, 0));
     if (expr->kind == E_PARAMETER && gen->site->mechanism->has_typed_context)
-        return ir_pointer(gen, gen_context_word(gen, expr->parameter->pieces.at[0].steps.at[0].operand, 8));
+        return ir_pointer(
+            gen, gen_context_word(gen, expr->parameter->pieces.at[0].steps.at[0].operand, 8));
     if (expr->kind == E_CALL && expr->builtin->flags & BUILTIN_TYPED)
         return ir_pointer(gen, HELPER0(gen, get_current_task_btf));
     if (expr->kind == E_VARIABLE && expr->variable->only_value)

@@ -10,7 +10,9 @@ enum { STACK_BUDGET = 128, FRAMES_PER_CPU = 16 };
 
 void frame_begin(Gen *gen, Frame *frame, const char *name, size_t parameters)
 {
-    *frame = (Frame){.outer = gen->frame, .function = ir_function(gen, name, parameters), .resume = LLVMGetInsertBlock(gen->builder)};
+    *frame = (Frame){.outer = gen->frame,
+                     .function = ir_function(gen, name, parameters),
+                     .resume = LLVMGetInsertBlock(gen->builder)};
     gen->frame = frame;
     frame->locals = ir_block(gen);
     frame->leave = ir_block(gen);
@@ -55,7 +57,8 @@ Ref gen_cpu(Gen *gen)
 static Ref find_scratch(Gen *gen, Ref index)
 {
     Ref key = ir_cell(gen, index);
-    return ir_pointer(gen, HELPER(gen, map_lookup_elem, storage_map(gen, gen->scratch_storage), key));
+    return ir_pointer(gen,
+                      HELPER(gen, map_lookup_elem, storage_map(gen, gen->scratch_storage), key));
 }
 
 // Where preemption cannot be turned off, each run claims one of its CPU's frames by its first word.
@@ -68,7 +71,10 @@ static Ref claim_scratch(Gen *gen, Block give_up)
     ir_goto_if(gen, ir_not(gen, frame), loop.done);
     ir_goto_if(gen, ir_swap_if(gen, frame, word(gen, 0), word(gen, 1)), claimed);
     ir_end_loop(gen, &loop);
-    gen_count(gen, (Counter){"scratch", gen->site->probe, "too many runs of this clause were preempted at once, so it was skipped", gen->site->span});
+    gen_count(gen,
+              (Counter){"scratch", gen->site->probe,
+                        "too many runs of this clause were preempted at once, so it was skipped",
+                        gen->site->span});
     LLVMBuildBr(gen->builder, give_up);
     ir_enter(gen, claimed);
     return frame;
@@ -83,10 +89,12 @@ Ref gen_scratch(Gen *gen)
     Block here = LLVMGetInsertBlock(gen->builder);
     bool pooled = shares_frames(gen);
     gen->needs_guard = true;
-    gen->scratch_storage = gen_storage(gen, (Storage){"scratch", BPF_MAP_TYPE_ARRAY, 4, 0,
-                                                      system_cpus(gen->system) * (pooled ? FRAMES_PER_CPU : 1), .per_load = true});
+    gen->scratch_storage = gen_storage(
+        gen, (Storage){"scratch", BPF_MAP_TYPE_ARRAY, 4, 0,
+                       system_cpus(gen->system) * (pooled ? FRAMES_PER_CPU : 1), .per_load = true});
     ir_enter(gen, frame->setup);
-    frame->scratch = pooled ? claim_scratch(gen, frame->last_iteration) : find_scratch(gen, gen_cpu(gen));
+    frame->scratch =
+        pooled ? claim_scratch(gen, frame->last_iteration) : find_scratch(gen, gen_cpu(gen));
     ir_goto_if(gen, ir_not(gen, frame->scratch), frame->last_iteration);
     frame->setup = LLVMGetInsertBlock(gen->builder);
     ir_enter(gen, here);
@@ -97,7 +105,8 @@ void gen_release_scratch(Gen *gen)
 {
     if (!gen->frame->scratch)
         return;
-    gen->program->storages.at[gen->scratch_storage].value_size = round_up(MAX(gen->scratch_size, 8), 64);
+    gen->program->storages.at[gen->scratch_storage].value_size =
+        round_up(MAX(gen->scratch_size, 8), 64);
     if (shares_frames(gen))
         ir_store(gen, gen->frame->scratch, 0, word(gen, 0));
 }
@@ -128,7 +137,8 @@ Ref gen_bytes(Gen *gen, size_t size)
 Ref gen_temporary(Gen *gen, const Type *type)
 {
     bool has_words_only = type_is_scalar(type) || type->kind == TY_OPAQUE;
-    return has_words_only ? gen_bytes(gen, type_slot_size(type)) : ir_at(gen, gen_scratch(gen), take_scratch(gen, MAX(type->size, 8)));
+    return has_words_only ? gen_bytes(gen, type_slot_size(type))
+                          : ir_at(gen, gen_scratch(gen), take_scratch(gen, MAX(type->size, 8)));
 }
 
 Home *gen_home(Gen *gen, size_t size, bool may_be_local)

@@ -35,7 +35,7 @@ typedef struct {
 typedef struct Frame {
     struct Frame *outer;
     Ref function, context, scratch, stack;
-    Ref landing; // a word for helpers to read into
+    Ref landing;     // a word for helpers to read into
     Ref environment; // what its loop bodies are passed
     Block locals, setup, leave, resume;
     Block last_iteration; // ends the loop; in a program, leaves without touching the scratch space
@@ -119,7 +119,11 @@ typedef struct {
 Loop ir_loop(Gen *gen, uint64_t count);
 void ir_end_loop(Gen *gen, const Loop *loop);
 
-#define REFS(...) sizeof((Ref[]){__VA_ARGS__}) / sizeof(Ref), (Ref[]){__VA_ARGS__}
+#define REFS(...) \
+    sizeof((Ref[]){__VA_ARGS__}) / sizeof(Ref), (Ref[]) \
+    { \
+        __VA_ARGS__ \
+    }
 #define CALL(gen, callee, ...) ir_call(gen, callee, REFS(__VA_ARGS__))
 #define HELPER(gen, name, ...) CALL(gen, ir_pointer(gen, word(gen, BPF_FUNC_##name)), __VA_ARGS__)
 #define HELPER0(gen, name) ir_call(gen, ir_pointer(gen, word(gen, BPF_FUNC_##name)), 0, NULL)
@@ -176,7 +180,8 @@ Ref value_address(Gen *gen, Value value, Span span);
 Ref gen_peek(Gen *gen, Ref address, size_t size, Space space, Span span);
 void gen_read(Gen *gen, Ref destination, Ref size, Ref address, Space space, Span span);
 // Reads at most `limit` bytes, with the NUL, into a string of `size`. Returns the helper's result.
-Ref gen_read_string(Gen *gen, Ref destination, size_t size, Ref limit, Ref address, Space space, Span span);
+Ref gen_read_string(Gen *gen, Ref destination, size_t size, Ref limit, Ref address, Space space,
+                    Span span);
 void gen_copy_bytes(Gen *gen, Ref destination, Ref source, size_t size);
 void gen_zero_bytes(Gen *gen, Ref destination, size_t size);
 // Returns how many bytes it used.
@@ -239,7 +244,8 @@ typedef struct {
 
 Action *gen_action(Gen *gen, const char *handler, Span span);
 // Declare every field, then begin the record, then fill the fields in order.
-void record_declare(Gen *gen, Action *action, const Type *type, const char *constant, const char *name);
+void record_declare(Gen *gen, Action *action, const Type *type, const char *constant,
+                    const char *name);
 Record record_begin(Gen *gen, Action *action);
 void record_put(Gen *gen, Record *record, size_t field, const Expr *value);
 void record_put_word(Gen *gen, const Record *record, size_t field, Ref value);

@@ -50,14 +50,17 @@ Ref ir_word(Gen *gen, Ref value)
 
 Ref ir_pointer(Gen *gen, Ref address)
 {
-    return LLVMTypeOf(address) == gen->pointer ? address : LLVMBuildIntToPtr(gen->builder, address, gen->pointer, "");
+    return LLVMTypeOf(address) == gen->pointer
+               ? address
+               : LLVMBuildIntToPtr(gen->builder, address, gen->pointer, "");
 }
 
 Ref ir_wrap(Gen *gen, Ref value, size_t bits, bool is_signed)
 {
     if (bits >= 64 || !bits)
         return value;
-    return ir_opn(gen, is_signed ? LLVMAShr : LLVMLShr, ir_opn(gen, LLVMShl, value, 64 - bits), 64 - bits);
+    return ir_opn(gen, is_signed ? LLVMAShr : LLVMLShr, ir_opn(gen, LLVMShl, value, 64 - bits),
+                  64 - bits);
 }
 
 Ref ir_index(Gen *gen, Ref pointer, Ref offset)
@@ -72,7 +75,8 @@ Ref ir_at(Gen *gen, Ref pointer, size_t offset)
 
 static Ref load(Gen *gen, Ref pointer, size_t offset, size_t size, bool is_volatile)
 {
-    Ref value = LLVMBuildLoad2(gen->builder, LLVMIntTypeInContext(gen->llvm, 8 * size), ir_at(gen, pointer, offset), "");
+    Ref value = LLVMBuildLoad2(gen->builder, LLVMIntTypeInContext(gen->llvm, 8 * size),
+                               ir_at(gen, pointer, offset), "");
     LLVMSetAlignment(value, size);
     LLVMSetVolatile(value, is_volatile);
     return ir_word(gen, value);
@@ -95,7 +99,8 @@ Ref ir_load_shared(Gen *gen, Ref pointer, size_t offset, size_t size)
 
 void ir_store_sized(Gen *gen, Ref pointer, size_t offset, Ref value, size_t size)
 {
-    value = LLVMBuildTruncOrBitCast(gen->builder, ir_word(gen, value), LLVMIntTypeInContext(gen->llvm, 8 * size), "");
+    value = LLVMBuildTruncOrBitCast(gen->builder, ir_word(gen, value),
+                                    LLVMIntTypeInContext(gen->llvm, 8 * size), "");
     LLVMSetAlignment(LLVMBuildStore(gen->builder, value, ir_at(gen, pointer, offset)), size);
 }
 
@@ -106,19 +111,23 @@ void ir_store(Gen *gen, Ref pointer, size_t offset, Ref value)
 
 Ref ir_atomic(Gen *gen, LLVMAtomicRMWBinOp op, Ref pointer, Ref value)
 {
-    return LLVMBuildAtomicRMW(gen->builder, op, pointer, value, LLVMAtomicOrderingSequentiallyConsistent, false);
+    return LLVMBuildAtomicRMW(gen->builder, op, pointer, value,
+                              LLVMAtomicOrderingSequentiallyConsistent, false);
 }
 
 Ref ir_swap_if(Gen *gen, Ref pointer, Ref expected, Ref value)
 {
     LLVMAtomicOrdering order = LLVMAtomicOrderingSequentiallyConsistent;
-    return LLVMBuildExtractValue(gen->builder, LLVMBuildAtomicCmpXchg(gen->builder, pointer, expected, value, order, order, false), 1, "");
+    return LLVMBuildExtractValue(
+        gen->builder,
+        LLVMBuildAtomicCmpXchg(gen->builder, pointer, expected, value, order, order, false), 1, "");
 }
 
 static Ref through_assembly(Gen *gen, const char *code, Ref value)
 {
     LLVMTypeRef type = LLVMFunctionType(gen->word, &gen->word, 1, false);
-    Ref assembly = LLVMGetInlineAsm(type, code, strlen(code), "=r,0", 4, false, false, LLVMInlineAsmDialectATT, false);
+    Ref assembly = LLVMGetInlineAsm(type, code, strlen(code), "=r,0", 4, false, false,
+                                    LLVMInlineAsmDialectATT, false);
     return LLVMBuildCall2(gen->builder, type, assembly, &value, 1, "");
 }
 
@@ -127,7 +136,8 @@ Ref ir_bounded(Gen *gen, Ref value, uint64_t most)
 {
     if (LLVMIsAConstantInt(value))
         return LLVMConstIntGetZExtValue(value) > most ? word(gen, most) : value;
-    return through_assembly(gen, arena_printf(gen->arena, "if $0 <= %lu goto +1\n$0 = %lu", most, most), value);
+    return through_assembly(
+        gen, arena_printf(gen->arena, "if $0 <= %lu goto +1\n$0 = %lu", most, most), value);
 }
 
 Ref ir_as_number(Gen *gen, Ref value)
@@ -137,7 +147,8 @@ Ref ir_as_number(Gen *gen, Ref value)
 
 Ref ir_intrinsic(Gen *gen, const char *name, Ref value)
 {
-    Ref function = LLVMGetIntrinsicDeclaration(gen->module, LLVMLookupIntrinsicID(name, strlen(name)), &gen->word, 1);
+    Ref function = LLVMGetIntrinsicDeclaration(
+        gen->module, LLVMLookupIntrinsicID(name, strlen(name)), &gen->word, 1);
     return LLVMBuildCall2(gen->builder, LLVMGlobalGetValueType(function), function, &value, 1, "");
 }
 
@@ -170,7 +181,8 @@ Ref ir_function(Gen *gen, const char *name, size_t parameters)
     if (!function) {
         function = LLVMAddFunction(gen->module, name, function_type(gen, parameters));
         unsigned nounwind = LLVMGetEnumAttributeKindForName("nounwind", strlen("nounwind"));
-        LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex, LLVMCreateEnumAttribute(gen->llvm, nounwind, 0));
+        LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
+                                LLVMCreateEnumAttribute(gen->llvm, nounwind, 0));
     }
     return function;
 }

@@ -25,7 +25,8 @@ static void begin_body(Gen *gen, Body *body, unsigned parameters)
     ir_store(gen, body->environment, 8, scratch);
     body->stopped = gen_home(gen, 8, false);
     ir_store(gen, home_address(gen, body->stopped), 0, word(gen, 0));
-    frame_begin(gen, &body->frame, arena_printf(gen->arena, "loop.%zu", gen->functions++), parameters);
+    frame_begin(gen, &body->frame, arena_printf(gen->arena, "loop.%zu", gen->functions++),
+                parameters);
     Ref environment = frame_parameter(gen, parameters - 1);
     body->frame.context = ir_pointer(gen, ir_load(gen, environment, 0));
     body->frame.scratch = ir_pointer(gen, ir_load(gen, environment, 8));
@@ -50,9 +51,14 @@ static Ref was_stopped(Gen *gen, const Body *body)
 
 static void run_body(Gen *gen, const Body *body, Ref count, Span span)
 {
-    HELPER(gen, loop, ir_bounded(gen, count, MOST_ITERATIONS), body->frame.function, body->environment, word(gen, 0));
-    Ref cut_short = ir_op(gen, LLVMAnd, ir_isn(gen, LLVMIntUGT, count, MOST_ITERATIONS), ir_not(gen, was_stopped(gen, body)));
-    gen_count_if(gen, cut_short, (Counter){"loop_limit", gen->site->probe, "this loop was ended at the kernel's limit of 8,388,608 iterations", span});
+    HELPER(gen, loop, ir_bounded(gen, count, MOST_ITERATIONS), body->frame.function,
+           body->environment, word(gen, 0));
+    Ref cut_short = ir_op(gen, LLVMAnd, ir_isn(gen, LLVMIntUGT, count, MOST_ITERATIONS),
+                          ir_not(gen, was_stopped(gen, body)));
+    gen_count_if(gen, cut_short,
+                 (Counter){"loop_limit", gen->site->probe,
+                           "this loop was ended at the kernel's limit of 8,388,608 iterations",
+                           span});
 }
 
 static void gen_range(Gen *gen, const Expr *loop)
@@ -63,14 +69,17 @@ static void gen_range(Gen *gen, const Expr *loop)
     Body body;
     begin_body(gen, &body, 2);
     Ref index = ir_wrap(gen, LLVMGetParam(body.frame.function, 0), 32, false);
-    ir_store(gen, variable_address(gen, loop->variable), 0, ir_op(gen, LLVMAdd, ir_load(gen, home_address(gen, first), 0), index));
+    ir_store(gen, variable_address(gen, loop->variable), 0,
+             ir_op(gen, LLVMAdd, ir_load(gen, home_address(gen, first), 0), index));
     gen_statement(gen, operand(loop, 2));
     end_body(gen, &body);
     Ref runs = ir_is(gen, loop->is_signed ? LLVMIntSLT : LLVMIntULT, start, end);
-    run_body(gen, &body, ir_choose(gen, runs, ir_op(gen, LLVMSub, end, start), word(gen, 0)), loop->span);
+    run_body(gen, &body, ir_choose(gen, runs, ir_op(gen, LLVMSub, end, start), word(gen, 0)),
+             loop->span);
 }
 
-static void gen_counted(Gen *gen, uint64_t times, const Expr *condition, const Expr *statement, Span span)
+static void gen_counted(Gen *gen, uint64_t times, const Expr *condition, const Expr *statement,
+                        Span span)
 {
     Body body;
     begin_body(gen, &body, 2);
@@ -95,15 +104,24 @@ void gen_each_entry(Gen *gen, const Map *map, Ref generation, Visit *visit, cons
     begin_body(gen, &body, 4);
     Ref key = frame_parameter(gen, 1), value = frame_parameter(gen, 2);
     if (plan->has_generations)
-        ir_goto_if(gen, ir_is(gen, LLVMIntNE, ir_load(gen, key, 0), ir_load(gen, home_address(gen, wanted), 0)), body.frame.leave);
-    visit(gen, plan->has_digest ? ir_at(gen, value, plan->value_size) : ir_at(gen, key, plan->has_generations ? 8 : 0), value, data);
+        ir_goto_if(
+            gen,
+            ir_is(gen, LLVMIntNE, ir_load(gen, key, 0), ir_load(gen, home_address(gen, wanted), 0)),
+            body.frame.leave);
+    visit(gen,
+          plan->has_digest ? ir_at(gen, value, plan->value_size)
+                           : ir_at(gen, key, plan->has_generations ? 8 : 0),
+          value, data);
     end_body(gen, &body);
-    HELPER(gen, for_each_map_elem, storage_map(gen, plan->reserve), body.frame.function, body.environment, word(gen, 0));
+    HELPER(gen, for_each_map_elem, storage_map(gen, plan->reserve), body.frame.function,
+           body.environment, word(gen, 0));
     if (plan->overflow == NO_STORAGE)
         return;
-    Ref spilled = ir_nonzero(gen, ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, spilled)), 0, 8));
+    Ref spilled = ir_nonzero(
+        gen, ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, spilled)), 0, 8));
     Block after = ir_if(gen, ir_op(gen, LLVMAnd, spilled, ir_not(gen, was_stopped(gen, &body))));
-    HELPER(gen, for_each_map_elem, storage_map(gen, plan->overflow), body.frame.function, body.environment, word(gen, 0));
+    HELPER(gen, for_each_map_elem, storage_map(gen, plan->overflow), body.frame.function,
+           body.environment, word(gen, 0));
     ir_end(gen, after);
 }
 
@@ -112,7 +130,8 @@ static void visit_for_script(Gen *gen, Ref key, Ref value, const void *data)
     const Expr *loop = data;
     Ref pair = variable_address(gen, loop->variable);
     gen_copy(gen, pair, key, loop->map->key);
-    map_read_into(gen, ir_at(gen, pair, loop->variable->type->fields.at[1].offset), loop->map, value);
+    map_read_into(gen, ir_at(gen, pair, loop->variable->type->fields.at[1].offset), loop->map,
+                  value);
     gen_statement(gen, operand(loop, 0));
 }
 
@@ -123,7 +142,8 @@ void gen_loop(Gen *gen, const Expr *loop)
     else if (loop->kind == E_WHILE)
         gen_counted(gen, MOST_ITERATIONS + 1, operand(loop, 0), operand(loop, 1), loop->span);
     else
-        gen_each_entry(gen, loop->map, map_generation(gen, map_plan(gen, loop->map)), visit_for_script, loop);
+        gen_each_entry(gen, loop->map, map_generation(gen, map_plan(gen, loop->map)),
+                       visit_for_script, loop);
     Ref returning = ir_nonzero(gen, ir_load(gen, home_address(gen, gen->returning), 0));
     ir_goto_if(gen, returning, gen->frame->outer ? gen->frame->last_iteration : gen->frame->leave);
 }

@@ -39,7 +39,8 @@ Ref gen_state(Gen *gen, size_t offset)
 
 Ref gen_constant_data(Gen *gen, const char *name, const void *bytes, size_t size)
 {
-    return storage_data(gen, gen_shared_storage(gen, (Storage){name, BPF_MAP_TYPE_ARRAY, 4, size, 1, BPF_F_RDONLY_PROG, bytes}));
+    return storage_data(gen, gen_shared_storage(gen, (Storage){name, BPF_MAP_TYPE_ARRAY, 4, size, 1,
+                                                               BPF_F_RDONLY_PROG, bytes}));
 }
 
 Ref gen_zeros(Gen *gen, size_t size)
@@ -62,8 +63,9 @@ int gen_counter(Gen *gen, Counter counter)
 {
     // A map has one counter of each kind, however many statements can fill it.
     bool of_map = counter.subject && strchr("@$", *counter.subject);
-    const char *identity = arena_printf(gen->arena, "%s %s %p %u", counter.message, of_map ? counter.subject : "",
-                                        of_map ? NULL : (const void *)counter.span.source, of_map ? 0 : counter.span.start);
+    const char *identity = arena_printf(
+        gen->arena, "%s %s %p %u", counter.message, of_map ? counter.subject : "",
+        of_map ? NULL : (const void *)counter.span.source, of_map ? 0 : counter.span.start);
     void **place = table_place(gen->arena, &gen->shared, identity);
     if (!*place) {
         *place = NEW(gen->arena, int, (int)gen->program->counters.count);
@@ -88,7 +90,8 @@ void gen_count_if(Gen *gen, Ref condition, Counter counter)
 static uint32_t ring_size(const Gen *gen)
 {
     uint64_t pages = gen->program->config.perf_rb_pages;
-    uint64_t wanted = pages ? pages * PAGE : MAX(SMALLEST_RING, MIN(gen->record_bytes, LARGEST_RING));
+    uint64_t wanted =
+        pages ? pages * PAGE : MAX(SMALLEST_RING, MIN(gen->record_bytes, LARGEST_RING));
     uint32_t size = PAGE;
     while (size < wanted)
         size *= 2;

@@ -6,7 +6,8 @@
 
 static Ref spilled(Gen *gen, const MapPlan *plan)
 {
-    return ir_nonzero(gen, ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, spilled)), 0, 8));
+    return ir_nonzero(
+        gen, ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, spilled)), 0, 8));
 }
 
 static void return_if(Gen *gen, Ref condition, Ref value)
@@ -19,7 +20,10 @@ static void return_if(Gen *gen, Ref condition, Ref value)
 static void count_key(Gen *gen, const MapPlan *plan, Ref key, int change)
 {
     if (plan->is_counted)
-        ir_atomic(gen, LLVMAtomicRMWBinOpAdd, map_count_cell(gen, plan, plan->has_generations ? ir_load(gen, key, 0) : word(gen, 0)), word(gen, change));
+        ir_atomic(
+            gen, LLVMAtomicRMWBinOpAdd,
+            map_count_cell(gen, plan, plan->has_generations ? ir_load(gen, key, 0) : word(gen, 0)),
+            word(gen, change));
 }
 
 static void return_if_found(Gen *gen, const MapPlan *plan, Ref key)
@@ -36,7 +40,10 @@ static void return_if_found(Gen *gen, const MapPlan *plan, Ref key)
 
 static Ref try_insert(Gen *gen, int storage, Ref key, Ref entry)
 {
-    return ir_wrap(gen, HELPER(gen, map_update_elem, storage_map(gen, storage), key, entry, word(gen, BPF_NOEXIST)), 32, true);
+    return ir_wrap(
+        gen,
+        HELPER(gen, map_update_elem, storage_map(gen, storage), key, entry, word(gen, BPF_NOEXIST)),
+        32, true);
 }
 
 // Returns 0 or an error. -EEXIST means that another CPU has just added the key.
@@ -45,8 +52,13 @@ static Ref insert(Gen *gen, const MapPlan *plan, Ref key, Ref entry)
     Ref error = ir_cell(gen, word(gen, -E2BIG));
     Block done = ir_block(gen);
     if (plan->is_counted) {
-        Ref before = ir_atomic(gen, LLVMAtomicRMWBinOpAdd, map_count_cell(gen, plan, plan->has_generations ? ir_load(gen, key, 0) : word(gen, 0)), word(gen, 1));
-        ir_goto_if(gen, ir_isn(gen, LLVMIntSGE, before, plan->capacity ? plan->capacity : INT64_MAX), done);
+        Ref before = ir_atomic(
+            gen, LLVMAtomicRMWBinOpAdd,
+            map_count_cell(gen, plan, plan->has_generations ? ir_load(gen, key, 0) : word(gen, 0)),
+            word(gen, 1));
+        ir_goto_if(gen,
+                   ir_isn(gen, LLVMIntSGE, before, plan->capacity ? plan->capacity : INT64_MAX),
+                   done);
     }
     ir_store(gen, error, 0, try_insert(gen, plan->reserve, key, entry));
     if (plan->overflow != NO_STORAGE) {
@@ -66,9 +78,15 @@ static Ref insert(Gen *gen, const MapPlan *plan, Ref key, Ref entry)
 static void count_loss(Gen *gen, const Map *map, Ref error)
 {
     Block after = ir_if(gen, ir_isn(gen, LLVMIntEQ, error, -E2BIG));
-    gen_count(gen, (Counter){"map_full", map->name, "an update was lost because the map was full; max_map_keys sets its size", map->value_span});
+    gen_count(gen,
+              (Counter){"map_full", map->name,
+                        "an update was lost because the map was full; max_map_keys sets its size",
+                        map->value_span});
     after = ir_else(gen, after);
-    gen_count(gen, (Counter){"map_busy", map->name, "an update was lost because the kernel could not allocate or lock the entry", map->value_span});
+    gen_count(
+        gen, (Counter){"map_busy", map->name,
+                       "an update was lost because the kernel could not allocate or lock the entry",
+                       map->value_span});
     ir_end(gen, after);
 }
 
@@ -81,7 +99,8 @@ static Ref emit_obtain(Gen *gen, const Map *map, const MapPlan *plan, Ref key)
     Ref error = insert(gen, plan, key, entry);
     return_if_found(gen, plan, key);
     // Not there after all: the insertion failed, or the script itself has deleted the key again.
-    return_if(gen, ir_op(gen, LLVMOr, ir_not(gen, error), ir_isn(gen, LLVMIntEQ, error, -EEXIST)), word(gen, 0));
+    return_if(gen, ir_op(gen, LLVMOr, ir_not(gen, error), ir_isn(gen, LLVMIntEQ, error, -EEXIST)),
+              word(gen, 0));
     count_loss(gen, map, error);
     return word(gen, 0);
 }
@@ -93,7 +112,9 @@ static void return_if_replaced(Gen *gen, const MapPlan *plan, int storage, Ref k
     Block after = ir_if(gen, ir_nonzero(gen, found));
     if (plan->value_size == 8)
         ir_store(gen, ir_pointer(gen, found), 0, ir_load(gen, entry, 0));
-    Ref error = plan->value_size == 8 ? word(gen, 0) : HELPER(gen, map_update_elem, storage_map(gen, storage), key, entry, word(gen, BPF_EXIST));
+    Ref error = plan->value_size == 8 ? word(gen, 0)
+                                      : HELPER(gen, map_update_elem, storage_map(gen, storage), key,
+                                               entry, word(gen, BPF_EXIST));
     return_if(gen, ir_not(gen, ir_wrap(gen, error, 32, true)), word(gen, 0));
     ir_end(gen, after);
 }
@@ -108,14 +129,17 @@ static Ref emit_put(Gen *gen, const Map *map, const MapPlan *plan, Ref key)
         ir_end(gen, after);
     }
     Ref error = insert(gen, plan, key, entry);
-    return_if(gen, ir_op(gen, LLVMOr, ir_not(gen, error), ir_isn(gen, LLVMIntEQ, error, -EEXIST)), word(gen, 0));
+    return_if(gen, ir_op(gen, LLVMOr, ir_not(gen, error), ir_isn(gen, LLVMIntEQ, error, -EEXIST)),
+              word(gen, 0));
     count_loss(gen, map, error);
     return word(gen, 0);
 }
 
 static void return_if_erased(Gen *gen, const MapPlan *plan, int storage, Ref key)
 {
-    Block after = ir_if(gen, ir_not(gen, ir_wrap(gen, HELPER(gen, map_delete_elem, storage_map(gen, storage), key), 32, true)));
+    Block after = ir_if(
+        gen, ir_not(gen, ir_wrap(gen, HELPER(gen, map_delete_elem, storage_map(gen, storage), key),
+                                 32, true)));
     count_key(gen, plan, key, -1);
     LLVMBuildRet(gen->builder, word(gen, 1));
     ir_enter(gen, after);
@@ -147,7 +171,8 @@ Ref map_helper(Gen *gen, const Map *map, MapHelper which)
     else if (which == MAP_ERASE)
         result = emit_erase(gen, plan, key);
     else
-        result = which == MAP_PUT ? emit_put(gen, map, plan, key) : emit_obtain(gen, map, plan, key);
+        result =
+            which == MAP_PUT ? emit_put(gen, map, plan, key) : emit_obtain(gen, map, plan, key);
     ir_end(gen, frame.leave);
     frame_end(gen, &frame, result);
     return frame.function;

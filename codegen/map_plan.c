@@ -18,12 +18,14 @@ enum {
 // Plain adds to a per-CPU slot need a map that only user space reads, and writers that take turns.
 static bool suits_slots(Gen *gen, const Map *map)
 {
-    return map->value->kind == TY_AGGREGATE && map->value->max_words != CANNOT_MERGE && !(map->uses & (USE_READ | USE_COUNT)) && !map->evicts && !gen->options->interactive;
+    return map->value->kind == TY_AGGREGATE && map->value->max_words != CANNOT_MERGE &&
+           !(map->uses & (USE_READ | USE_COUNT)) && !map->evicts && !gen->options->interactive;
 }
 
 bool map_writers_take_turns(Gen *gen, const Map *map)
 {
-    return !map->has_rival_writers && (!map->has_task_writers || feature_present(gen->system, FEATURE_PREEMPT_GUARD));
+    return !map->has_rival_writers &&
+           (!map->has_task_writers || feature_present(gen->system, FEATURE_PREEMPT_GUARD));
 }
 
 static uint64_t most_keys(Gen *gen, const Map *map, const MapPlan *plan)
@@ -44,8 +46,11 @@ static uint64_t most_keys(Gen *gen, const Map *map, const MapPlan *plan)
 
 static void plan_hashes(Gen *gen, const Map *map, MapPlan *plan, uint64_t keys)
 {
-    uint64_t reserved = map->evicts ? keys : MIN(keys, MIN(RESERVED_KEYS, MAX(RESERVE_BYTES / plan->entry_size, 1)));
-    Storage hash = {map->name, map->evicts ? BPF_MAP_TYPE_LRU_HASH : BPF_MAP_TYPE_HASH, plan->hash_key_size, plan->entry_size, reserved};
+    uint64_t reserved =
+        map->evicts ? keys
+                    : MIN(keys, MIN(RESERVED_KEYS, MAX(RESERVE_BYTES / plan->entry_size, 1)));
+    Storage hash = {map->name, map->evicts ? BPF_MAP_TYPE_LRU_HASH : BPF_MAP_TYPE_HASH,
+                    plan->hash_key_size, plan->entry_size, reserved};
     plan->reserve = gen_storage(gen, hash);
     hash.entries = keys - reserved;
     hash.flags = BPF_F_NO_PREALLOC;
@@ -56,7 +61,8 @@ static uint32_t count_slots(Gen *gen, const Map *map, const MapPlan *plan, uint6
 {
     // A map without keys has one generation in use, and a few waiting to be printed.
     uint64_t wanted = map->key ? MIN(MOST_SLOTS, keys * 4) : 16;
-    uint64_t affordable = MIN(SLOT_BYTES_PER_CPU, SLOT_BYTES / system_cpus(gen->system)) / plan->slot_size;
+    uint64_t affordable =
+        MIN(SLOT_BYTES_PER_CPU, SLOT_BYTES / system_cpus(gen->system)) / plan->slot_size;
     uint32_t slots = 2;
     while (slots * 2ULL <= MIN(wanted, affordable))
         slots *= 2;
@@ -75,7 +81,8 @@ static void plan_storage(Gen *gen, const Map *map, MapPlan *plan)
     size_t size = (size_t)plan->slots * plan->slot_size;
     plan->cpu_stride = per_cpu ? round_up(size, 64) : 0;
     size = per_cpu ? (size_t)plan->cpu_stride * system_cpus(gen->system) : size;
-    plan->cells = gen_storage(gen, (Storage){map->name, BPF_MAP_TYPE_ARRAY, 4, sizeof(MapHeader) + size, 1, BPF_F_MMAPABLE});
+    plan->cells = gen_storage(gen, (Storage){map->name, BPF_MAP_TYPE_ARRAY, 4,
+                                             sizeof(MapHeader) + size, 1, BPF_F_MMAPABLE});
 }
 
 const MapPlan *map_plan(Gen *gen, const Map *map)
@@ -84,12 +91,16 @@ const MapPlan *map_plan(Gen *gen, const Map *map)
         return map->plan;
     bool interactive = gen->options->interactive;
     size_t key_size = map->key ? MAX(type_slot_size(map->key), 8) : 0;
-    MapPlan *plan = NEW(gen->arena, MapPlan, map->name, map->key, map->value, map->key_names, .reserve = NO_STORAGE, .overflow = NO_STORAGE);
-    plan->capacity = !map->key ? 0 : (map->capacity ? map->capacity : gen->program->config.max_map_keys);
+    MapPlan *plan = NEW(gen->arena, MapPlan, map->name, map->key, map->value, map->key_names,
+                        .reserve = NO_STORAGE, .overflow = NO_STORAGE);
+    plan->capacity =
+        !map->key ? 0 : (map->capacity ? map->capacity : gen->program->config.max_map_keys);
     plan->has_generations = map->needs_generations || interactive;
     plan->has_digest = map->key && (type_is_wide(map->key) || key_size > NARROW_SIZE);
     plan->is_observed = map->uses & (USE_READ | USE_COUNT) || interactive;
-    plan->is_counted = map->key && !map->evicts && (map->uses & USE_COUNT || interactive || (plan->capacity && plan->has_generations));
+    plan->is_counted =
+        map->key && !map->evicts &&
+        (map->uses & USE_COUNT || interactive || (plan->capacity && plan->has_generations));
     plan->hash_key_size = (plan->has_generations ? 8 : 0) + (plan->has_digest ? 16 : key_size);
     plan->value_size = MAX(type_slot_size(map->value), 8);
     plan->entry_size = plan->value_size + (plan->has_digest ? key_size : 0);

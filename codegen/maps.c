@@ -12,12 +12,15 @@ Ref map_header(Gen *gen, const MapPlan *plan, size_t offset)
 
 Ref map_generation(Gen *gen, const MapPlan *plan)
 {
-    return plan->has_generations ? ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, generation)), 0, 8) : word(gen, 0);
+    return plan->has_generations
+               ? ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, generation)), 0, 8)
+               : word(gen, 0);
 }
 
 Ref map_count_cell(Gen *gen, const MapPlan *plan, Ref generation)
 {
-    return ir_index(gen, map_header(gen, plan, offsetof(MapHeader, counts)), ir_opn(gen, LLVMShl, ir_opn(gen, LLVMAnd, generation, 7), 3));
+    return ir_index(gen, map_header(gen, plan, offsetof(MapHeader, counts)),
+                    ir_opn(gen, LLVMShl, ir_opn(gen, LLVMAnd, generation, 7), 3));
 }
 
 static bool is_plain_words(const Type *type)
@@ -37,9 +40,14 @@ static Key begin_key(Gen *gen, const Map *map, Span span, Ref *place)
     if (!plan->hash_key_size)
         return key;
     bool small = plan->has_digest || !map->key || is_plain_words(map->key);
-    key.hash_key = small ? gen_bytes(gen, plan->hash_key_size) : gen_temporary(gen, type_array(gen->arena, &type_uint8, plan->hash_key_size));
-    key.entry = plan->has_digest ? gen_temporary(gen, type_array(gen->arena, &type_uint8, plan->entry_size)) : NULL;
-    *place = plan->has_digest ? ir_at(gen, key.entry, plan->value_size) : ir_at(gen, key.hash_key, plan->has_generations ? 8 : 0);
+    key.hash_key =
+        small ? gen_bytes(gen, plan->hash_key_size)
+              : gen_temporary(gen, type_array(gen->arena, &type_uint8, plan->hash_key_size));
+    key.entry = plan->has_digest
+                    ? gen_temporary(gen, type_array(gen->arena, &type_uint8, plan->entry_size))
+                    : NULL;
+    *place = plan->has_digest ? ir_at(gen, key.entry, plan->value_size)
+                              : ir_at(gen, key.hash_key, plan->has_generations ? 8 : 0);
     if (map->key && !type_slot_size(map->key)) // the empty tuple
         ir_store(gen, *place, 0, word(gen, 0));
     return key;
@@ -48,7 +56,8 @@ static Key begin_key(Gen *gen, const Map *map, Span span, Ref *place)
 static Key end_key(Gen *gen, Key key, Ref place)
 {
     if (key.plan->has_digest)
-        gen_digest(gen, ir_at(gen, key.hash_key, key.plan->has_generations ? 8 : 0), place, key.map->key);
+        gen_digest(gen, ir_at(gen, key.hash_key, key.plan->has_generations ? 8 : 0), place,
+                   key.map->key);
     if (key.plan->has_generations)
         ir_store(gen, key.hash_key, 0, map_generation(gen, key.plan));
     return key;
@@ -74,13 +83,16 @@ Key map_key_from(Gen *gen, const Map *map, Ref value, Span span)
 
 static Key element_key(Gen *gen, const Expr *element)
 {
-    return map_key(gen, element->map, element->operands.count ? operand(element, 0) : NULL, element->span);
+    return map_key(gen, element->map, element->operands.count ? operand(element, 0) : NULL,
+                   element->span);
 }
 
 static Ref own_slots(Gen *gen, const MapPlan *plan)
 {
     Ref slots = map_header(gen, plan, sizeof(MapHeader));
-    return plan->cpu_stride ? ir_index(gen, slots, ir_opn(gen, LLVMMul, gen_cpu(gen), plan->cpu_stride)) : slots;
+    return plan->cpu_stride
+               ? ir_index(gen, slots, ir_opn(gen, LLVMMul, gen_cpu(gen), plan->cpu_stride))
+               : slots;
 }
 
 Ref map_find(Gen *gen, const Key *key)
@@ -88,13 +100,15 @@ Ref map_find(Gen *gen, const Key *key)
     if (key->hash_key)
         return ir_pointer(gen, CALL(gen, map_helper(gen, key->map, MAP_FIND), key->hash_key));
     Ref slot = own_slots(gen, key->plan);
-    return ir_choose(gen, ir_nonzero(gen, ir_load_shared(gen, slot, 0, 8)), ir_at(gen, slot, 8), LLVMConstNull(gen->pointer));
+    return ir_choose(gen, ir_nonzero(gen, ir_load_shared(gen, slot, 0, 8)), ir_at(gen, slot, 8),
+                     LLVMConstNull(gen->pointer));
 }
 
 Ref map_obtain(Gen *gen, const Key *key)
 {
     if (key->hash_key)
-        return ir_pointer(gen, CALL(gen, map_helper(gen, key->map, MAP_OBTAIN), key->hash_key, key->entry ? key->entry : word(gen, 0)));
+        return ir_pointer(gen, CALL(gen, map_helper(gen, key->map, MAP_OBTAIN), key->hash_key,
+                                    key->entry ? key->entry : word(gen, 0)));
     Ref slot = own_slots(gen, key->plan);
     ir_store(gen, slot, 0, word(gen, 1));
     return ir_at(gen, slot, 8);
@@ -119,7 +133,8 @@ void map_read_into(Gen *gen, Ref destination, const Map *map, Ref value)
 
 Value gen_element(Gen *gen, const Expr *element)
 {
-    Ref result = type_is_scalar(element->type) ? ir_cell(gen, NULL) : gen_temporary(gen, element->type);
+    Ref result =
+        type_is_scalar(element->type) ? ir_cell(gen, NULL) : gen_temporary(gen, element->type);
     Key key = element_key(gen, element);
     Ref found = map_find(gen, &key);
     Block after = ir_if(gen, ir_nonzero(gen, found));
@@ -129,7 +144,8 @@ Value gen_element(Gen *gen, const Expr *element)
     if (gen->options->reports_faults && element->map->key)
         gen_report_failure(gen, word(gen, -ENOENT), "map_lookup_elem", element->span);
     ir_end(gen, after);
-    return type_is_scalar(element->type) ? in_register(ir_load(gen, result, 0), element->type) : in_slot(result, element->type);
+    return type_is_scalar(element->type) ? in_register(ir_load(gen, result, 0), element->type)
+                                         : in_slot(result, element->type);
 }
 
 void cell_add(Gen *gen, Cell cell, Ref index, Ref amount)
@@ -143,7 +159,9 @@ void cell_add(Gen *gen, Cell cell, Ref index, Ref amount)
 
 void count_contention(Gen *gen, const Key *key)
 {
-    gen_count(gen, (Counter){"map_contended", key->map->name, "an update was lost because other CPUs kept changing the value", key->span});
+    gen_count(gen, (Counter){"map_contended", key->map->name,
+                             "an update was lost because other CPUs kept changing the value",
+                             key->span});
 }
 
 void cell_max(Gen *gen, Cell cell, size_t index, Ref value)
@@ -155,7 +173,9 @@ void cell_max(Gen *gen, Cell cell, size_t index, Ref value)
     ir_goto_if(gen, ir_is(gen, LLVMIntUGE, old, value), done);
     if (!cell.is_shared)
         ir_store(gen, address, 0, value);
-    ir_goto_if(gen, cell.is_shared ? ir_swap_if(gen, address, old, value) : ir_not(gen, word(gen, 0)), done);
+    ir_goto_if(gen,
+               cell.is_shared ? ir_swap_if(gen, address, old, value) : ir_not(gen, word(gen, 0)),
+               done);
     ir_end_loop(gen, &loop);
     if (cell.is_shared)
         count_contention(gen, cell.key);
@@ -166,7 +186,9 @@ static Ref slot_differs(Gen *gen, const Key *key, Ref slot)
 {
     Ref difference = ir_opn(gen, LLVMXor, ir_load(gen, slot, 0), 1);
     for (size_t at = 0; at < key->plan->hash_key_size; at += 8)
-        difference = ir_op(gen, LLVMOr, difference, ir_op(gen, LLVMXor, ir_load(gen, slot, 8 + at), ir_load(gen, key->hash_key, at)));
+        difference =
+            ir_op(gen, LLVMOr, difference,
+                  ir_op(gen, LLVMXor, ir_load(gen, slot, 8 + at), ir_load(gen, key->hash_key, at)));
     return ir_nonzero(gen, difference);
 }
 
@@ -176,8 +198,13 @@ static Ref slot_pair(Gen *gen, const Key *key)
     const MapPlan *plan = key->plan;
     Ref hash = word(gen, 0);
     for (size_t at = 0; at < plan->hash_key_size; at += 8)
-        hash = ir_opn(gen, LLVMMul, ir_op(gen, LLVMXor, ir_op(gen, LLVMXor, hash, ir_opn(gen, LLVMLShr, hash, 32)), ir_load(gen, key->hash_key, at)), 0x9e3779b97f4a7c15);
-    Ref pair = plan->slots > 2 ? ir_opn(gen, LLVMLShr, hash, 64 - __builtin_ctz(plan->slots / 2)) : word(gen, 0);
+        hash =
+            ir_opn(gen, LLVMMul,
+                   ir_op(gen, LLVMXor, ir_op(gen, LLVMXor, hash, ir_opn(gen, LLVMLShr, hash, 32)),
+                         ir_load(gen, key->hash_key, at)),
+                   0x9e3779b97f4a7c15);
+    Ref pair = plan->slots > 2 ? ir_opn(gen, LLVMLShr, hash, 64 - __builtin_ctz(plan->slots / 2))
+                               : word(gen, 0);
     return ir_index(gen, own_slots(gen, plan), ir_opn(gen, LLVMMul, pair, 2ULL * plan->slot_size));
 }
 
@@ -204,7 +231,8 @@ static void aggregate(Gen *gen, const Key *key, const Aggregation *aggregation, 
     for (size_t i = 0; has_table && i < 2; i++) {
         Ref slot = ir_at(gen, pair, i * plan->slot_size);
         Block missed = ir_if(gen, ir_not(gen, slot_differs(gen, key, slot)));
-        aggregation->update(gen, plan->value, (Cell){ir_at(gen, slot, 8 + plan->hash_key_size), false, key}, amount);
+        aggregation->update(gen, plan->value,
+                            (Cell){ir_at(gen, slot, 8 + plan->hash_key_size), false, key}, amount);
         ir_goto(gen, done);
         ir_end(gen, missed);
     }
@@ -238,7 +266,8 @@ void gen_assign_element(Gen *gen, const Expr *element, const Expr *value)
 static Ref update_atomically(Gen *gen, const Expr *update, const Key *key, Ref value, Ref amount)
 {
     if (update->op == OP_ADD || update->op == OP_SUBTRACT)
-        return ir_atomic(gen, LLVMAtomicRMWBinOpAdd, value, update->op == OP_ADD ? amount : ir_op(gen, LLVMSub, word(gen, 0), amount));
+        return ir_atomic(gen, LLVMAtomicRMWBinOpAdd, value,
+                         update->op == OP_ADD ? amount : ir_op(gen, LLVMSub, word(gen, 0), amount));
     Ref old = ir_cell(gen, word(gen, 0));
     Block done = ir_block(gen);
     Loop loop = ir_loop(gen, MOST_RETRIES);
@@ -260,5 +289,6 @@ Ref gen_update_element(Gen *gen, const Expr *update)
     ir_store(gen, old, 0, update_atomically(gen, update, &key, value, amount));
     ir_end(gen, after);
     bool gives_new = update->type->kind != TY_VOID && !update->number;
-    return gives_new ? gen_arithmetic(gen, update, ir_load(gen, old, 0), amount) : ir_load(gen, old, 0);
+    return gives_new ? gen_arithmetic(gen, update, ir_load(gen, old, 0), amount)
+                     : ir_load(gen, old, 0);
 }

@@ -12,36 +12,45 @@ static void note_result(Gen *gen, Ref result, const char *helper, Span span)
 {
     if (gen->fault) {
         Ref flag = variable_address(gen, gen->fault);
-        ir_store(gen, flag, 0, ir_op(gen, LLVMOr, ir_load(gen, flag, 0), ir_opn(gen, LLVMLShr, result, 63)));
+        ir_store(gen, flag, 0,
+                 ir_op(gen, LLVMOr, ir_load(gen, flag, 0), ir_opn(gen, LLVMLShr, result, 63)));
     }
     if (gen->options->reports_faults && span.source)
         gen_report_failure(gen, result, helper, span);
 }
 
 // Where the type does not say, the top bit of an address tells whose memory it is.
-static Ref read_either(Gen *gen, bool is_string, Ref destination, Ref size, Ref address, Space space)
+static Ref read_either(Gen *gen, bool is_string, Ref destination, Ref size, Ref address,
+                       Space space)
 {
     Ref result = ir_cell(gen, NULL);
-    Block after = ir_if(gen, space ? ir_isn(gen, LLVMIntEQ, word(gen, space), SPACE_KERNEL) : ir_isn(gen, LLVMIntSLT, address, 0));
-    ir_store(gen, result, 0, is_string ? HELPER(gen, probe_read_kernel_str, destination, size, address)
-                                       : HELPER(gen, probe_read_kernel, destination, size, address));
+    Block after = ir_if(gen, space ? ir_isn(gen, LLVMIntEQ, word(gen, space), SPACE_KERNEL)
+                                   : ir_isn(gen, LLVMIntSLT, address, 0));
+    ir_store(gen, result, 0,
+             is_string ? HELPER(gen, probe_read_kernel_str, destination, size, address)
+                       : HELPER(gen, probe_read_kernel, destination, size, address));
     after = ir_else(gen, after);
-    ir_store(gen, result, 0, is_string ? HELPER(gen, probe_read_user_str, destination, size, address)
-                                       : HELPER(gen, probe_read_user, destination, size, address));
+    ir_store(gen, result, 0,
+             is_string ? HELPER(gen, probe_read_user_str, destination, size, address)
+                       : HELPER(gen, probe_read_user, destination, size, address));
     ir_end(gen, after);
     return ir_load(gen, result, 0);
 }
 
 void gen_read(Gen *gen, Ref destination, Ref size, Ref address, Space space, Span span)
 {
-    note_result(gen, read_either(gen, false, destination, size, address, space), "probe_read", span);
+    note_result(gen, read_either(gen, false, destination, size, address, space), "probe_read",
+                span);
 }
 
-Ref gen_read_string(Gen *gen, Ref destination, size_t size, Ref limit, Ref address, Space space, Span span)
+Ref gen_read_string(Gen *gen, Ref destination, size_t size, Ref limit, Ref address, Space space,
+                    Span span)
 {
     // A failed read zeroes all `limit` bytes, but a limit of zero writes nothing.
     gen_zero_bytes(gen, destination, size <= NARROW_SIZE ? size : 8);
-    Ref result = read_either(gen, true, destination, limit ? ir_bounded(gen, limit, size) : word(gen, size), address, space);
+    Ref result =
+        read_either(gen, true, destination, limit ? ir_bounded(gen, limit, size) : word(gen, size),
+                    address, space);
     note_result(gen, result, "probe_read_str", span);
     return result;
 }
@@ -59,7 +68,8 @@ Ref gen_peek(Gen *gen, Ref address, size_t size, Space space, Span span)
 {
     Trigger trigger = gen->site->mechanism->trigger;
     bool runs_once = trigger == TRIGGER_BEGIN || trigger == TRIGGER_END;
-    bool direct = space != SPACE_USER && !runs_once && feature_present(gen->system, FEATURE_DIRECT_LOADS);
+    bool direct =
+        space != SPACE_USER && !runs_once && feature_present(gen->system, FEATURE_DIRECT_LOADS);
     bool must_notice = gen->fault || (gen->options->reports_faults && span.source);
     Ref value = ir_cell(gen, NULL);
     Block done = ir_block(gen), slow = ir_block(gen);
@@ -68,7 +78,9 @@ Ref gen_peek(Gen *gen, Ref address, size_t size, Space space, Span span)
             ir_goto_if(gen, ir_isn(gen, LLVMIntSGE, address, 0), slow);
         ir_store(gen, value, 0, load_directly(gen, address, size));
         // Only a zero can have been a fault.
-        ir_goto_if(gen, must_notice ? ir_nonzero(gen, ir_load(gen, value, 0)) : ir_not(gen, word(gen, 0)), done);
+        ir_goto_if(
+            gen, must_notice ? ir_nonzero(gen, ir_load(gen, value, 0)) : ir_not(gen, word(gen, 0)),
+            done);
         space = space == SPACE_ANY && !must_notice ? SPACE_USER : space;
     }
     ir_end(gen, slow);
@@ -84,7 +96,8 @@ Ref gen_kernel_member(Gen *gen, Ref address, const char *type, const char *path,
 {
     int offset = kernel_offset(gen->system, type, path);
     if (offset < 0)
-        diag_error(gen->diagnostics, gen->site->span, "this needs %s of %s, which the kernel's BTF does not have", path, type);
+        diag_error(gen->diagnostics, gen->site->span,
+                   "this needs %s of %s, which the kernel's BTF does not have", path, type);
     const Variable *fault = gen->fault;
     gen->fault = NULL;
     Ref value = gen_peek(gen, ir_opn(gen, LLVMAdd, address, offset), size, SPACE_KERNEL, NOWHERE);
@@ -96,7 +109,8 @@ static Ref load_piece(Gen *gen, Value value, size_t offset, size_t size, Span sp
 {
     if (value.place != IN_TRACED)
         return ir_load_sized(gen, value.ref, offset, size);
-    return gen_peek(gen, ir_opn(gen, LLVMAdd, value.ref, offset), size, value.space, value.pointer ? *value.pointer : span);
+    return gen_peek(gen, ir_opn(gen, LLVMAdd, value.ref, offset), size, value.space,
+                    value.pointer ? *value.pointer : span);
 }
 
 // Reads only the bytes that the bits lie in, since the struct may end with them.
@@ -108,7 +122,9 @@ static Ref load_bits(Gen *gen, Value value, size_t width, Span span)
         while (size > bytes - done)
             size /= 2;
         Ref piece = load_piece(gen, value, done, size, span);
-        bits = ir_op(gen, LLVMOr, bits, done ? ir_opn(gen, LLVMShl, piece, 8 * done - value.bit_offset) : ir_opn(gen, LLVMLShr, piece, value.bit_offset));
+        bits = ir_op(gen, LLVMOr, bits,
+                     done ? ir_opn(gen, LLVMShl, piece, 8 * done - value.bit_offset)
+                          : ir_opn(gen, LLVMLShr, piece, value.bit_offset));
     }
     return bits;
 }
@@ -119,7 +135,9 @@ Ref value_load(Gen *gen, Value value, Span span)
         return value.ref;
     if (value.place == IN_SLOT)
         return ir_load(gen, value.ref, 0);
-    size_t width = value.bit_width ? value.bit_width : 8 * (value.type->kind == TY_NAME ? 8 : MIN(value.type->size, 8));
+    size_t width = value.bit_width
+                       ? value.bit_width
+                       : 8 * (value.type->kind == TY_NAME ? 8 : MIN(value.type->size, 8));
     Ref bits = ir_wrap(gen, load_bits(gen, value, width, span), width, value.type->is_signed);
     return value.type->kind == TY_BOOL ? ir_word(gen, ir_nonzero(gen, bits)) : bits;
 }
@@ -149,11 +167,13 @@ Ref gen_copy(Gen *gen, Ref destination, Ref source, const Type *type)
         gen_copy_bytes(gen, destination, source, type_slot_size(type));
     } else if (type->kind == TY_TUPLE) {
         EACH (field, type->fields)
-            gen_copy(gen, ir_at(gen, destination, field->offset), ir_at(gen, source, field->offset), field->type);
+            gen_copy(gen, ir_at(gen, destination, field->offset), ir_at(gen, source, field->offset),
+                     field->type);
     } else if (type->kind == TY_STRING) {
         size = HELPER(gen, probe_read_kernel_str, destination, word(gen, type->size), source);
     } else {
-        size = ir_opn(gen, LLVMAdd, ir_load_sized(gen, source, 0, 4), type->kind == TY_STACK ? sizeof(StackHeader) : 8);
+        size = ir_opn(gen, LLVMAdd, ir_load_sized(gen, source, 0, 4),
+                      type->kind == TY_STACK ? sizeof(StackHeader) : 8);
         HELPER(gen, probe_read_kernel, destination, ir_bounded(gen, size, type->size), source);
     }
     return size;
@@ -180,7 +200,8 @@ void value_store(Gen *gen, Ref destination, Value value, Span span)
     } else {
         if (size % 8)
             ir_store(gen, destination, size / 8 * 8, word(gen, 0));
-        gen_read(gen, destination, word(gen, size), ir_word(gen, value.ref), value.place == IN_TRACED ? value.space : SPACE_KERNEL, span);
+        gen_read(gen, destination, word(gen, size), ir_word(gen, value.ref),
+                 value.place == IN_TRACED ? value.space : SPACE_KERNEL, span);
     }
 }
 

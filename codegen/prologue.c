@@ -15,8 +15,9 @@ Ref gen_context_word(Gen *gen, size_t offset, size_t size)
 static Ref run_steps(Gen *gen, const Piece *piece, Space space, Span span)
 {
     static const LLVMOpcode opcodes[] = {
-        [STEP_ADD] = LLVMAdd, [STEP_SUBTRACT] = LLVMSub,    [STEP_MULTIPLY] = LLVMMul,     [STEP_AND] = LLVMAnd,
-        [STEP_OR] = LLVMOr,   [STEP_SHIFT_LEFT] = LLVMShl, [STEP_SHIFT_RIGHT] = LLVMLShr,
+        [STEP_ADD] = LLVMAdd,          [STEP_SUBTRACT] = LLVMSub, [STEP_MULTIPLY] = LLVMMul,
+        [STEP_AND] = LLVMAnd,          [STEP_OR] = LLVMOr,        [STEP_SHIFT_LEFT] = LLVMShl,
+        [STEP_SHIFT_RIGHT] = LLVMLShr,
     };
     Ref *top = (Ref *)arena_alloc(gen->arena, (piece->steps.count + 1) * sizeof(Ref));
     EACH (step, piece->steps) {
@@ -48,7 +49,8 @@ static Value assemble(Gen *gen, const Parameter *parameter, Span span)
         size_t size = piece->size ? piece->size : MIN(type->size, 8);
         Ref value = run_steps(gen, piece, parameter->space, span);
         if (piece->in_memory)
-            gen_read(gen, ir_at(gen, whole, offset), word(gen, size), value, parameter->space, span);
+            gen_read(gen, ir_at(gen, whole, offset), word(gen, size), value, parameter->space,
+                     span);
         else
             ir_store(gen, whole, offset, ir_wrap(gen, value, 8 * size, false));
         offset += size;
@@ -59,7 +61,8 @@ static Value assemble(Gen *gen, const Parameter *parameter, Span span)
 static Value locate(Gen *gen, const Parameter *parameter, Span span)
 {
     const Type *type = parameter->type;
-    if (parameter->pieces.count != 1 || (!parameter->pieces.at[0].in_memory && !type_is_scalar(type)))
+    if (parameter->pieces.count != 1 ||
+        (!parameter->pieces.at[0].in_memory && !type_is_scalar(type)))
         return assemble(gen, parameter, span);
     Ref value = run_steps(gen, parameter->pieces.at, parameter->space, span);
     if (parameter->pieces.at[0].in_memory)
@@ -82,8 +85,11 @@ void gen_fetches(Gen *gen)
     EACH (fetch, gen->instance->fetches) {
         ir_store(gen, variable_address(gen, fetch->faulted), 0, word(gen, 0));
         gen->fault = fetch->faulted;
-        Expr target = {.kind = E_VARIABLE, .type = fetch->variable->type, .variable = fetch->variable};
-        Expr assignment = {.kind = E_ASSIGN, .type = &type_void, .operands = {(Expr *[]){&target, fetch->value}, 2, 2}};
+        Expr target = {
+            .kind = E_VARIABLE, .type = fetch->variable->type, .variable = fetch->variable};
+        Expr assignment = {.kind = E_ASSIGN,
+                           .type = &type_void,
+                           .operands = {(Expr *[]){&target, fetch->value}, 2, 2}};
         gen_statement(gen, &assignment);
         gen->fault = NULL;
     }
@@ -101,7 +107,8 @@ static size_t saved_size(const Gen *gen)
 static Ref pending_calls(Gen *gen)
 {
     const char *name = arena_printf(gen->arena, "calls_%zu", gen->program->units.count);
-    return storage_map(gen, gen_shared_storage(gen, (Storage){name, BPF_MAP_TYPE_LRU_HASH, 24, saved_size(gen), PENDING_CALLS}));
+    return storage_map(gen, gen_shared_storage(gen, (Storage){name, BPF_MAP_TYPE_LRU_HASH, 24,
+                                                              saved_size(gen), PENDING_CALLS}));
 }
 
 // The stack pointer tells apart the calls of one thread, however deeply they recurse; the site
@@ -111,7 +118,8 @@ static Ref call_key(Gen *gen, bool at_return)
     const Arch *arch = gen->system->arch;
     Ref key = gen_bytes(gen, 24), frame = ir_as_number(gen, gen->frame->context);
     if (gen->site->mechanism->has_registers)
-        frame = ir_opn(gen, LLVMSub, gen_context_word(gen, arch->stack_pointer, 8), at_return ? arch->return_address_size : 0);
+        frame = ir_opn(gen, LLVMSub, gen_context_word(gen, arch->stack_pointer, 8),
+                       at_return ? arch->return_address_size : 0);
     ir_store(gen, key, 0, HELPER0(gen, get_current_pid_tgid));
     ir_store(gen, key, 8, frame);
     ir_store(gen, key, 16, gen_cookie(gen));
@@ -146,7 +154,8 @@ void gen_save_entry(Gen *gen)
     }
     ir_store(gen, values, 0, HELPER0(gen, ktime_get_ns));
     if (!carried)
-        HELPER(gen, map_update_elem, pending_calls(gen), call_key(gen, false), values, word(gen, BPF_ANY));
+        HELPER(gen, map_update_elem, pending_calls(gen), call_key(gen, false), values,
+               word(gen, BPF_ANY));
 }
 
 void gen_restore_entry(Gen *gen)
@@ -155,11 +164,14 @@ void gen_restore_entry(Gen *gen)
     if (key) {
         values = ir_pointer(gen, HELPER(gen, map_lookup_elem, pending_calls(gen), key));
         Block found = ir_if(gen, ir_not(gen, values));
-        gen_count(gen, (Counter){"missed_entry", gen->site->probe, "a return was skipped because its entry had not been seen", gen->site->span});
+        gen_count(gen, (Counter){"missed_entry", gen->site->probe,
+                                 "a return was skipped because its entry had not been seen",
+                                 gen->site->span});
         ir_goto(gen, gen->frame->leave);
         ir_end(gen, found);
     }
-    ir_store(gen, home_address(gen, gen->duration), 0, ir_op(gen, LLVMSub, HELPER0(gen, ktime_get_ns), ir_load(gen, values, 0)));
+    ir_store(gen, home_address(gen, gen->duration), 0,
+             ir_op(gen, LLVMSub, HELPER0(gen, ktime_get_ns), ir_load(gen, values, 0)));
     size_t offset = 8;
     for (size_t i = 0; i < gen->instance->saved.count; i++) {
         const Type *type = gen->instance->saved.at[i]->type;

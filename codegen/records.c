@@ -9,13 +9,14 @@ enum { RING_FOR_EVENTS = 8 << 20, RING_FOR_LOOPS = 32 << 20 };
 
 Action *gen_action(Gen *gen, const char *handler, Span span)
 {
-    Action *action = NEW(gen->arena, Action, .handler = handler, .span = span, .fixed_size = sizeof(RecordHeader),
-                         .number = gen->program->actions.count);
+    Action *action = NEW(gen->arena, Action, .handler = handler, .span = span,
+                         .fixed_size = sizeof(RecordHeader), .number = gen->program->actions.count);
     PUSH(gen->arena, gen->program->actions, action);
     return action;
 }
 
-void record_declare(Gen *gen, Action *action, const Type *type, const char *constant, const char *name)
+void record_declare(Gen *gen, Action *action, const Type *type, const char *constant,
+                    const char *name)
 {
     bool is_fixed = !constant && (!type_is_wide(type) || type->kind == TY_TUPLE);
     PUSH(gen->arena, action->fields, {type, is_fixed ? action->fixed_size : 0, constant, name});
@@ -32,7 +33,9 @@ static void make_room_in_ring(Gen *gen, const Action *action, size_t largest)
         room = action->span.source ? RING_FOR_EVENTS : room;
     else if (trigger == TRIGGER_TIMER)
         room *= 4096;
-    gen->record_bytes = room >= RING_FOR_EVENTS ? MAX(gen->record_bytes, room) : gen->record_bytes + room * (gen->record_bytes < RING_FOR_EVENTS);
+    gen->record_bytes = room >= RING_FOR_EVENTS
+                            ? MAX(gen->record_bytes, room)
+                            : gen->record_bytes + room * (gen->record_bytes < RING_FOR_EVENTS);
 }
 
 Record record_begin(Gen *gen, Action *action)
@@ -41,10 +44,12 @@ Record record_begin(Gen *gen, Action *action)
     bool has_words_only = true;
     EACH (field, action->fields) {
         largest += field->offset || field->constant ? 0 : type_slot_size(field->type) + 8;
-        has_words_only &= field->constant || type_is_scalar(field->type) || field->type->kind == TY_STRING;
+        has_words_only &=
+            field->constant || type_is_scalar(field->type) || field->type->kind == TY_STRING;
     }
     make_room_in_ring(gen, action, largest);
-    Ref memory = has_words_only ? gen_bytes(gen, largest) : gen_temporary(gen, type_array(gen->arena, &type_uint8, largest));
+    Ref memory = has_words_only ? gen_bytes(gen, largest)
+                                : gen_temporary(gen, type_array(gen->arena, &type_uint8, largest));
     ir_store(gen, memory, 0, word(gen, action->number));
     return (Record){action, memory, word(gen, action->fixed_size)};
 }
@@ -56,9 +61,11 @@ void record_put(Gen *gen, Record *record, size_t index, const Expr *value)
         gen_into(gen, ir_at(gen, record->memory, field->offset), value);
     if (field->offset || field->constant)
         return;
-    Ref used = gen_copy(gen, ir_index(gen, record->memory, record->size), gen_slot(gen, value), field->type);
+    Ref used = gen_copy(gen, ir_index(gen, record->memory, record->size), gen_slot(gen, value),
+                        field->type);
     Ref padded = ir_opn(gen, LLVMAnd, ir_opn(gen, LLVMAdd, used, 7), ~7ULL);
-    record->size = ir_op(gen, LLVMAdd, record->size, ir_bounded(gen, padded, type_slot_size(field->type)));
+    record->size =
+        ir_op(gen, LLVMAdd, record->size, ir_bounded(gen, padded, type_slot_size(field->type)));
 }
 
 void record_put_word(Gen *gen, const Record *record, size_t field, Ref value)
@@ -70,7 +77,8 @@ void record_put_word(Gen *gen, const Record *record, size_t field, Ref value)
 // and it says when it goes to sleep.
 Ref gen_wakeup_flags(Gen *gen)
 {
-    Ref asleep = gen_state(gen, offsetof(State, reader_asleep)), flags = ir_cell(gen, word(gen, BPF_RB_NO_WAKEUP));
+    Ref asleep = gen_state(gen, offsetof(State, reader_asleep)),
+        flags = ir_cell(gen, word(gen, BPF_RB_NO_WAKEUP));
     Block after = ir_if(gen, ir_nonzero(gen, ir_load_shared(gen, asleep, 0, 8)));
     ir_store(gen, asleep, 0, word(gen, 0));
     ir_store(gen, flags, 0, word(gen, BPF_RB_FORCE_WAKEUP));
@@ -86,7 +94,8 @@ static Ref send_function(Gen *gen)
         return function;
     Frame frame;
     frame_begin(gen, &frame, "record.send", 3);
-    Ref result = HELPER(gen, ringbuf_output, storage_map(gen, STORAGE_RING), frame_parameter(gen, 0), frame_parameter(gen, 1), gen_wakeup_flags(gen));
+    Ref result = HELPER(gen, ringbuf_output, storage_map(gen, STORAGE_RING),
+                        frame_parameter(gen, 0), frame_parameter(gen, 1), gen_wakeup_flags(gen));
     ir_goto_if(gen, ir_not(gen, result), frame.leave);
     ir_atomic(gen, LLVMAtomicRMWBinOpAdd, frame_parameter(gen, 2), word(gen, 1));
     ir_end(gen, frame.leave);
@@ -97,14 +106,18 @@ static Ref send_function(Gen *gen)
 void record_send(Gen *gen, const Record *record)
 {
     Span clause = child(gen->instance->clause, CLAUSE_PROBES)->span;
-    int lost = gen_counter(gen, (Counter){"events", span_text(gen->arena, clause), "output was lost because the ring buffer was full", clause});
-    CALL(gen, send_function(gen), record->memory, record->size, gen_state(gen, offsetof(State, counters) + 8 * (size_t)lost));
+    int lost =
+        gen_counter(gen, (Counter){"events", span_text(gen->arena, clause),
+                                   "output was lost because the ring buffer was full", clause});
+    CALL(gen, send_function(gen), record->memory, record->size,
+         gen_state(gen, offsetof(State, counters) + 8 * (size_t)lost));
 }
 
 void gen_send(Gen *gen, Action *action, Expr *const *values, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        record_declare(gen, action, values[i]->type, values[i]->kind == E_STRING ? values[i]->text : NULL, NULL);
+        record_declare(gen, action, values[i]->type,
+                       values[i]->kind == E_STRING ? values[i]->text : NULL, NULL);
     Record record = record_begin(gen, action);
     for (size_t i = 0; i < count; i++)
         record_put(gen, &record, i, values[i]);

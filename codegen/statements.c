@@ -34,7 +34,8 @@ static Value gen_if(Gen *gen, const Expr *choice)
     ir_end(gen, after);
     if (!result)
         return NO_VALUE;
-    return type_is_scalar(type) ? in_register(ir_load(gen, result, 0), type) : in_slot(result, type);
+    return type_is_scalar(type) ? in_register(ir_load(gen, result, 0), type)
+                                : in_slot(result, type);
 }
 
 static bool mentions(const Expr *expr, const Variable *variable)
@@ -49,8 +50,10 @@ static void gen_assignment(Gen *gen, const Expr *target, const Expr *value)
 {
     if (target->kind == E_ELEMENT)
         gen_assign_element(gen, target, value);
-    else if (!type_is_scalar(value->type) && (target->variable->is_addressed || mentions(value, target->variable)))
-        value_store(gen, variable_address(gen, target->variable), gen_expr(gen, value), value->span);
+    else if (!type_is_scalar(value->type) &&
+             (target->variable->is_addressed || mentions(value, target->variable)))
+        value_store(gen, variable_address(gen, target->variable), gen_expr(gen, value),
+                    value->span);
     else
         gen_into(gen, variable_address(gen, target->variable), value);
 }
@@ -59,7 +62,9 @@ static Ref gen_update_variable(Gen *gen, const Expr *update)
 {
     const Expr *target = operand(update, 0);
     Ref amount = gen_word(gen, operand(update, 1)), old = gen_word(gen, target);
-    Ref new = gen_convert(gen, in_register(gen_arithmetic(gen, update, old, amount), &type_int64), target->type, update->span).ref;
+    Ref new = gen_convert(gen, in_register(gen_arithmetic(gen, update, old, amount), &type_int64),
+                          target->type, update->span)
+                  .ref;
     ir_store(gen, variable_address(gen, target->variable), 0, new);
     return update->number ? old : new;
 }
@@ -80,7 +85,9 @@ Value gen_control(Gen *gen, const Expr *expr)
     case E_IF:
         return gen_if(gen, expr);
     case E_UPDATE:
-        return in_register(operand(expr, 0)->map ? gen_update_element(gen, expr) : gen_update_variable(gen, expr), expr->type);
+        return in_register(operand(expr, 0)->map ? gen_update_element(gen, expr)
+                                                 : gen_update_variable(gen, expr),
+                           expr->type);
     case E_ASSIGN:
         gen_assignment(gen, operand(expr, 0), operand(expr, 1));
         break;

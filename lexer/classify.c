@@ -23,7 +23,8 @@ static const Token *after_type(const Token *at, bool *certain)
         while (at->kind == T_NAME)
             *certain = at++ > first;
     while (at > first) {
-        bool sized = at[0].kind == '[' && (at[1].kind == T_INTEGER || at[1].kind == T_POSITIONAL) && at[2].kind == ']';
+        bool sized = at[0].kind == '[' && (at[1].kind == T_INTEGER || at[1].kind == T_POSITIONAL) &&
+                     at[2].kind == ']';
         if (at->kind != '*' && !sized && !(at[0].kind == '[' && at[1].kind == ']'))
             break;
         *certain |= !sized;
@@ -34,8 +35,9 @@ static const Token *after_type(const Token *at, bool *certain)
 
 static bool only_starts_operand(int kind)
 {
-    static const int kinds[] = {T_NAME,   T_VARIABLE, T_MAP,      T_INTEGER,  T_STRING, T_POSITIONAL, T_REGISTER, T_TRUE,
-                                T_FALSE,  T_SIZEOF,   T_OFFSETOF, T_COMPTIME, '(',      '!',          '~'};
+    static const int kinds[] = {T_NAME,       T_VARIABLE, T_MAP,  T_INTEGER, T_STRING,
+                                T_POSITIONAL, T_REGISTER, T_TRUE, T_FALSE,   T_SIZEOF,
+                                T_OFFSETOF,   T_COMPTIME, '(',    '!',       '~'};
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (kind == kinds[i])
             return true;
@@ -48,15 +50,18 @@ static bool opens_type(const Token *open, int previous, TypeOracle oracle)
     const Token *end = after_type(open + 1, &certain);
     if (end == open + 1 || (end->kind != ')' && !(end->kind == ',' && previous == T_OFFSETOF)))
         return false;
-    if (previous == T_SIZEOF || previous == T_OFFSETOF || previous == T_TYPEOF || previous == T_TYPEINFO)
+    if (previous == T_SIZEOF || previous == T_OFFSETOF || previous == T_TYPEOF ||
+        previous == T_TYPEINFO)
         return certain || (end > open + 2 && oracle.knows(oracle.context, open[1].text));
     if (previous == T_NAME || previous == T_UNROLL)
         return false;
     int next = end[1].kind;
     if (certain || only_starts_operand(next))
         return true;
-    bool ambiguous = next == '*' || next == '&' || next == '-' || next == '+' || next == T_INCREMENT ||
-                     next == T_DECREMENT || (next == '{' && previous != T_IF && previous != T_STATEMENT_IF && previous != T_WHILE);
+    bool ambiguous =
+        next == '*' || next == '&' || next == '-' || next == '+' || next == T_INCREMENT ||
+        next == T_DECREMENT ||
+        (next == '{' && previous != T_IF && previous != T_STATEMENT_IF && previous != T_WHILE);
     return ambiguous && oracle.knows(oracle.context, open[1].text);
 }
 
@@ -69,7 +74,8 @@ void classify_tokens(Tokens *tokens, TypeOracle oracle)
     tokens->count = kept;
     int previous = ';';
     EACH (token, *tokens) {
-        bool starts_statement = previous == ';' || previous == '{' || previous == '}' || previous == T_STATEMENT_BRACE;
+        bool starts_statement =
+            previous == ';' || previous == '{' || previous == '}' || previous == T_STATEMENT_BRACE;
         if (token->kind == T_IF && starts_statement)
             token->kind = T_STATEMENT_IF;
         else if (token->kind == '{' && starts_statement)

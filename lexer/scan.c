@@ -11,7 +11,8 @@ static Span matched(const Scan *scan)
 
 Token *scan_add(Scan *scan, int kind)
 {
-    PUSH(scan->arena, *scan->tokens, {kind, matched(scan), span_text(scan->arena, matched(scan)), 0});
+    PUSH(scan->arena, *scan->tokens,
+         {kind, matched(scan), span_text(scan->arena, matched(scan)), 0});
     if (kind != T_COMMENT)
         scan->previous = kind;
     return &LAST(*scan->tokens);
@@ -30,11 +31,24 @@ void scan_word(Scan *scan)
         const char *word;
         int kind;
     } keywords[] = {
-        {"break", T_BREAK},   {"comptime", T_COMPTIME}, {"continue", T_CONTINUE}, {"else", T_ELSE},
-        {"false", T_FALSE},   {"for", T_FOR},           {"if", T_IF},             {"let", T_LET},
-        {"offsetof", T_OFFSETOF}, {"return", T_RETURN}, {"sizeof", T_SIZEOF},     {"true", T_TRUE},
-        {"typeinfo", T_TYPEINFO}, {"typeof", T_TYPEOF}, {"unroll", T_UNROLL},     {"while", T_WHILE},
-        {"const", T_COMMENT}, {"volatile", T_COMMENT}, // qualifiers mean nothing to a script
+        {"break", T_BREAK},
+        {"comptime", T_COMPTIME},
+        {"continue", T_CONTINUE},
+        {"else", T_ELSE},
+        {"false", T_FALSE},
+        {"for", T_FOR},
+        {"if", T_IF},
+        {"let", T_LET},
+        {"offsetof", T_OFFSETOF},
+        {"return", T_RETURN},
+        {"sizeof", T_SIZEOF},
+        {"true", T_TRUE},
+        {"typeinfo", T_TYPEINFO},
+        {"typeof", T_TYPEOF},
+        {"unroll", T_UNROLL},
+        {"while", T_WHILE},
+        {"const", T_COMMENT},
+        {"volatile", T_COMMENT}, // qualifiers mean nothing to a script
     };
     int previous = scan->previous;
     Token *token = scan_add(scan, T_NAME);

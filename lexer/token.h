@@ -21,7 +21,8 @@ typedef struct {
 } TypeOracle;
 
 // The tokens include comments, and end with one of kind 0. Returns false after an error.
-bool tokenize(Arena *arena, const Source *source, Syntax syntax, Tokens *tokens, Diagnostics *diagnostics);
+bool tokenize(Arena *arena, const Source *source, Syntax syntax, Tokens *tokens,
+              Diagnostics *diagnostics);
 // Drops the comments, and settles what one token of lookahead cannot: which parentheses hold a
 // type, and which `if` or `{` starts a statement.
 void classify_tokens(Tokens *tokens, TypeOracle oracle);

@@ -5,7 +5,7 @@
 typedef struct {
     Text *out;
     int braces, brackets;
-    int breaks; // line breaks owed before the next token
+    int breaks;          // line breaks owed before the next token
     int open_conditions; // `?` that still lack their `:`
     bool in_probes, in_fetch, in_predicate, in_type, in_loop_head;
     const Token *previous;
@@ -22,13 +22,14 @@ static bool after_operand(const Layout *layout)
     int kind = layout->previous ? layout->previous->kind : ';';
     if (kind == T_INCREMENT || kind == T_DECREMENT)
         return !layout->previous_is_prefix;
-    return (is_one_of(kind, ")]") && !layout->previous_ends_cast) || (kind >= T_NAME && kind <= T_REGISTER) ||
-           kind == T_TRUE || kind == T_FALSE;
+    return (is_one_of(kind, ")]") && !layout->previous_ends_cast) ||
+           (kind >= T_NAME && kind <= T_REGISTER) || kind == T_TRUE || kind == T_FALSE;
 }
 
 static bool is_prefix(const Layout *layout, int kind)
 {
-    return (is_one_of(kind, "-+!~*&") || kind == T_INCREMENT || kind == T_DECREMENT) && !after_operand(layout);
+    return (is_one_of(kind, "-+!~*&") || kind == T_INCREMENT || kind == T_DECREMENT) &&
+           !after_operand(layout);
 }
 
 static bool wants_space(const Layout *layout, int kind)
@@ -42,13 +43,16 @@ static bool wants_space(const Layout *layout, int kind)
         return !layout->in_predicate || (before == T_PREDICATE && is_one_of(kind, "*/"));
     if (kind == ':' && !layout->open_conditions)
         return layout->in_loop_head;
-    if (is_one_of(kind, ",;)].") || kind == T_ARROW || kind == T_RANGE || (kind == '}' && before == '{'))
+    if (is_one_of(kind, ",;)].") || kind == T_ARROW || kind == T_RANGE ||
+        (kind == '}' && before == '{'))
         return false;
-    if (is_one_of(before, "([.") || before == T_ARROW || before == T_RANGE || before == T_TYPE_OPEN || before == T_LABEL ||
-        layout->previous_is_prefix || layout->previous_ends_cast || (before == '?' && kind == ':'))
+    if (is_one_of(before, "([.") || before == T_ARROW || before == T_RANGE ||
+        before == T_TYPE_OPEN || before == T_LABEL || layout->previous_is_prefix ||
+        layout->previous_ends_cast || (before == '?' && kind == ':'))
         return false;
     if (kind == '(' || kind == T_TYPE_OPEN)
-        return before != T_NAME && before != T_SIZEOF && before != T_OFFSETOF && before != T_TYPEOF && before != T_TYPEINFO;
+        return before != T_NAME && before != T_SIZEOF && before != T_OFFSETOF &&
+               before != T_TYPEOF && before != T_TYPEINFO;
     return !((kind == '[' || kind == T_INCREMENT || kind == T_DECREMENT) && after_operand(layout));
 }
 
@@ -96,8 +100,11 @@ static void advance(Layout *layout, const Token *token)
     layout->in_predicate ^= kind == T_PREDICATE;
     layout->in_loop_head = kind == T_FOR || (layout->in_loop_head && kind != ':');
     layout->in_probes = kind == T_PROBE || kind == T_FETCH_END;
-    layout->in_fetch = !layout->in_probes && (layout->in_fetch || (was_head && !is_one_of(kind, ",;{") && kind != T_PREDICATE));
-    if (is_one_of(kind, "{;") || kind == T_C_TEXT || (kind == ',' && top) || (kind == '}' && !layout->brackets))
+    layout->in_fetch =
+        !layout->in_probes &&
+        (layout->in_fetch || (was_head && !is_one_of(kind, ",;{") && kind != T_PREDICATE));
+    if (is_one_of(kind, "{;") || kind == T_C_TEXT || (kind == ',' && top) ||
+        (kind == '}' && !layout->brackets))
         layout->breaks = kind == '}' && top ? 2 : 1;
     layout->previous = token;
 }
@@ -105,11 +112,12 @@ static void advance(Layout *layout, const Token *token)
 static bool is_cast(const Tokens *classified, size_t index)
 {
     int before = index ? classified->at[index - 1].kind : 0;
-    return classified->at[index].kind == T_TYPE_OPEN && before != T_SIZEOF && before != T_OFFSETOF &&
-           before != T_TYPEOF && before != T_TYPEINFO;
+    return classified->at[index].kind == T_TYPE_OPEN && before != T_SIZEOF &&
+           before != T_OFFSETOF && before != T_TYPEOF && before != T_TYPEINFO;
 }
 
-bool format_script(Arena *arena, const Source *source, TypeOracle oracle, Text *out, Diagnostics *diagnostics)
+bool format_script(Arena *arena, const Source *source, TypeOracle oracle, Text *out,
+                   Diagnostics *diagnostics)
 {
     Tokens tokens = {0}, classified = {0};
     if (!parse(arena, source, SYNTAX_SCRIPT, oracle, diagnostics))

@@ -17,7 +17,8 @@ void tree_dump(Text *out, const Node *node, int indent)
     if (node->op)
         text_printf(out, " %s", operator_spelling(node->op));
     if (node->kind == N_STRING)
-        text_printf(out, " %.*s", (int)(node->span.end - node->span.start), node->span.source->text + node->span.start);
+        text_printf(out, " %.*s", (int)(node->span.end - node->span.start),
+                    node->span.source->text + node->span.start);
     else if (node->text)
         text_printf(out, " %s", node->text);
     else if (node->kind == N_MEMBER)

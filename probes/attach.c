@@ -13,8 +13,8 @@ int attacher_keep(Attacher *attacher, int fd)
     return fd < 0 ? fd : 0;
 }
 
-int attach_perf_event(Attacher *attacher, int program, struct perf_event_attr attr, pid_t pid, int cpu,
-                      uint64_t cookie)
+int attach_perf_event(Attacher *attacher, int program, struct perf_event_attr attr, pid_t pid,
+                      int cpu, uint64_t cookie)
 {
     int event = perf_open(attr, pid, cpu);
     if (event < 0)
@@ -30,12 +30,14 @@ int attach_sampling(Attacher *attacher, int program, const PerfEvent *event, pid
     struct perf_event_attr attr = event->attr;
     attr.inherit = attr.inherit_thread = pid != 0;
     Pids threads = pid ? process_threads(attacher->arena, pid) : (Pids){0};
-    size_t places = pid ? threads.count : (size_t)system_cpus(attacher->system), before = attacher->links.count;
+    size_t places = pid ? threads.count : (size_t)system_cpus(attacher->system),
+           before = attacher->links.count;
     int error = -ESRCH;
     for (size_t i = 0; i < places; i++) {
         if (!pid && !perf_event_covers(event, (int)i))
             continue;
-        error = attach_perf_event(attacher, program, attr, pid ? threads.at[i] : -1, pid ? -1 : (int)i, 0);
+        error = attach_perf_event(attacher, program, attr, pid ? threads.at[i] : -1,
+                                  pid ? -1 : (int)i, 0);
         // A CPU may be offline, and a thread may have ended.
         if (error && error != -ENODEV && error != -ESRCH)
             break;
@@ -46,11 +48,14 @@ int attach_sampling(Attacher *attacher, int program, const PerfEvent *event, pid
     return error;
 }
 
-static int attach_sampling_site(Attacher *attacher, int program, Site *const *sites, size_t count UNUSED)
+static int attach_sampling_site(Attacher *attacher, int program, Site *const *sites,
+                                size_t count UNUSED)
 {
     const PerfEvent *event = sites[0]->detail;
-    bool watches_child = event->attr.type == PERF_TYPE_BREAKPOINT && (int64_t)event->attr.bp_addr >= 0;
-    return attach_sampling(attacher, program, event, watches_child && attacher->child ? attacher->child : attacher->pid);
+    bool watches_child =
+        event->attr.type == PERF_TYPE_BREAKPOINT && (int64_t)event->attr.bp_addr >= 0;
+    return attach_sampling(attacher, program, event,
+                           watches_child && attacher->child ? attacher->child : attacher->pid);
 }
 
 // Inherited events lose their cookie, so each site has a program of its own.

@@ -18,8 +18,8 @@ struct Attacher {
 
 // Keeps the link. Returns 0, or `fd` if that is a negative errno.
 int attacher_keep(Attacher *attacher, int fd);
-int attach_perf_event(Attacher *attacher, int program, struct perf_event_attr attr, pid_t pid, int cpu,
-                      uint64_t cookie);
+int attach_perf_event(Attacher *attacher, int program, struct perf_event_attr attr, pid_t pid,
+                      int cpu, uint64_t cookie);
 // On each CPU, or with a pid on each thread of that process and those that they start.
 int attach_sampling(Attacher *attacher, int program, const PerfEvent *event, pid_t pid);
 // The mechanism of sites whose `detail` is a PerfEvent.

@@ -52,10 +52,13 @@ static void find_pmu(Finder *finder)
         return;
     }
     glob_t found;
-    size_t count = glob(arena_printf(finder->arena, "%s*/events/*", root), 0, NULL, &found) ? 0 : found.gl_pathc;
+    size_t count = glob(arena_printf(finder->arena, "%s*/events/*", root), 0, NULL, &found)
+                       ? 0
+                       : found.gl_pathc;
     for (size_t i = 0; i < count; i++) {
         const char *pmu = found.gl_pathv[i] + strlen(root), *event = strrchr(pmu, '/') + 1;
-        const char *name = arena_printf(finder->arena, "%.*s/%s/", (int)strcspn(pmu, "/"), pmu, event);
+        const char *name =
+            arena_printf(finder->arena, "%.*s/%s/", (int)strcspn(pmu, "/"), pmu, event);
         if (!strchr(event, '.') && wildcard_match(pattern, name)) // EVENT.unit is not an event
             add_event(finder, name);
     }
@@ -64,13 +67,34 @@ static void find_pmu(Finder *finder)
 }
 
 const Provider software_provider = {
-    "software", "s", "software:EVENT[:PERIOD]", 1, 2, .is_listed = true, .binds_to_process = true, .find = find_named,
+    "software",
+    "s",
+    "software:EVENT[:PERIOD]",
+    1,
+    2,
+    .is_listed = true,
+    .binds_to_process = true,
+    .find = find_named,
 };
 
 const Provider hardware_provider = {
-    "hardware", "h", "hardware:EVENT[:PERIOD]", 1, 2, .is_listed = true, .binds_to_process = true, .find = find_named,
+    "hardware",
+    "h",
+    "hardware:EVENT[:PERIOD]",
+    1,
+    2,
+    .is_listed = true,
+    .binds_to_process = true,
+    .find = find_named,
 };
 
 const Provider pmu_provider = {
-    "pmu", "", "pmu:NAME/TERMS/[:PERIOD]", 1, 2, .is_listed = true, .binds_to_process = true, .find = find_pmu,
+    "pmu",
+    "",
+    "pmu:NAME/TERMS/[:PERIOD]",
+    1,
+    2,
+    .is_listed = true,
+    .binds_to_process = true,
+    .find = find_pmu,
 };

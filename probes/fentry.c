@@ -14,7 +14,8 @@ Parameters trampoline_parameters(Arena *arena, const Type *function, size_t skip
     Parameters parameters = {0};
     int offset = 0;
     for (size_t i = skipped; i < function->fields.count; i++) {
-        Parameter parameter = {.name = function->fields.at[i].name, .type = function->fields.at[i].type};
+        Parameter parameter = {.name = function->fields.at[i].name,
+                               .type = function->fields.at[i].type};
         for (size_t done = 0; done < MAX(parameter.type->size, 1); done += 8, offset += 8) {
             Piece piece = piece_of_context(arena, offset, 8);
             piece.size = MIN(8, parameter.type->size - done);
@@ -53,7 +54,8 @@ static int open_module_btf(const char *module)
         char name[64] = "";
         struct bpf_btf_info info = {.name = (uintptr_t)name, .name_len = sizeof name};
         int fd = bpf_btf_get_fd_by_id(id);
-        if (fd >= 0 && !bpf_obj_get_info_by_fd(fd, &info, &(uint32_t){sizeof info}) && same(name, module))
+        if (fd >= 0 && !bpf_obj_get_info_by_fd(fd, &info, &(uint32_t){sizeof info}) &&
+            same(name, module))
             return fd;
         if (fd >= 0)
             close(fd);
@@ -74,7 +76,8 @@ uint32_t trampoline_target(System *system, const Site *site, int *owner, bool *i
     return btf ? btf_find(btf, site->function, BTF_KIND_FUNC) : 0;
 }
 
-int attach_trampoline(Attacher *attacher, int program, Site *const *sites UNUSED, size_t count UNUSED)
+int attach_trampoline(Attacher *attacher, int program, Site *const *sites UNUSED,
+                      size_t count UNUSED)
 {
     return attacher_keep(attacher, bpf_raw_tracepoint_open(NULL, program));
 }
@@ -84,7 +87,8 @@ int attach_trampoline(Attacher *attacher, int program, Site *const *sites UNUSED
     .target = trampoline_target, .attach = attach_trampoline
 
 const Mechanism fentry_mechanism = {TRAMPOLINE, .attach_type = BPF_TRACE_FENTRY};
-const Mechanism fexit_mechanism = {TRAMPOLINE, .attach_type = BPF_TRACE_FEXIT, .is_return = true, .entry = &fentry_mechanism};
+const Mechanism fexit_mechanism = {TRAMPOLINE, .attach_type = BPF_TRACE_FEXIT, .is_return = true,
+                                   .entry = &fentry_mechanism};
 
 static const Mechanism *mechanism_of(const Finder *finder)
 {
@@ -94,16 +98,19 @@ static const Mechanism *mechanism_of(const Finder *finder)
 static void find_in_program(Finder *finder, uint32_t id, int fd)
 {
     struct bpf_func_info functions[256];
-    struct bpf_prog_info info = {.func_info = (uintptr_t)functions, .nr_func_info = COUNT_OF(functions),
+    struct bpf_prog_info info = {.func_info = (uintptr_t)functions,
+                                 .nr_func_info = COUNT_OF(functions),
                                  .func_info_rec_size = sizeof *functions};
     if (bpf_obj_get_info_by_fd(fd, &info, &(uint32_t){sizeof info}) || !info.btf_id)
         return;
     struct btf *btf = btf__load_from_kernel_by_id(info.btf_id);
     for (size_t i = 0; btf && i < MIN(info.nr_func_info, COUNT_OF(functions)); i++) {
-        const char *name = btf__name_by_offset(btf, btf__type_by_id(btf, functions[i].type_id)->name_off);
+        const char *name =
+            btf__name_by_offset(btf, btf__type_by_id(btf, functions[i].type_id)->name_off);
         if (!wildcard_match(finder_part(finder, -1), name))
             continue;
-        Site *site = finder_add(finder, mechanism_of(finder), arena_strdup(finder->arena, name), ":bpf:%u:%s", id, name);
+        Site *site = finder_add(finder, mechanism_of(finder), arena_strdup(finder->arena, name),
+                                ":bpf:%u:%s", id, name);
         site->number = id;
         site->offset = functions[i].type_id;
     }
@@ -114,7 +121,9 @@ static void find_programs(Finder *finder)
 {
     const char *wanted = finder->parts.count == 3 ? finder_part(finder, 1) : "*";
     for (uint32_t id = 0; !bpf_prog_get_next_id(id, &id);) {
-        int fd = wildcard_match(wanted, arena_printf(finder->arena, "%u", id)) ? bpf_prog_get_fd_by_id(id) : -1;
+        int fd = wildcard_match(wanted, arena_printf(finder->arena, "%u", id))
+                     ? bpf_prog_get_fd_by_id(id)
+                     : -1;
         if (fd >= 0) {
             find_in_program(finder, id, fd);
             close(fd);
@@ -144,8 +153,10 @@ static void find(Finder *finder)
             continue;
         Btf *btf = kernel_btf(finder->system, function->module);
         if (btf && btf_find(btf, function->name, BTF_KIND_FUNC) &&
-            table_add(finder->arena, &seen, arena_printf(finder->arena, "%s:%s", home, function->name)))
-            finder_add(finder, mechanism_of(finder), function->name, ":%s:%s", home, function->name)->module = function->module;
+            table_add(finder->arena, &seen,
+                      arena_printf(finder->arena, "%s:%s", home, function->name)))
+            finder_add(finder, mechanism_of(finder), function->name, ":%s:%s", home, function->name)
+                ->module = function->module;
     }
     if (nearest.best)
         finder->hint = arena_printf(finder->arena, "did you mean '%s'?", nearest.best);
@@ -176,15 +187,32 @@ static Parameter argument(System *system, Arena *arena, const Site *site, size_t
 static Parameter result(System *system, Arena *arena, const Site *site)
 {
     const Type *prototype = prototype_of(system, site);
-    return prototype && prototype->target->kind != TY_VOID ? trampoline_result(arena, prototype) : (Parameter){0};
+    return prototype && prototype->target->kind != TY_VOID ? trampoline_result(arena, prototype)
+                                                           : (Parameter){0};
 }
 
 const Provider fentry_provider = {
-    "fentry", "f kfunc", "fentry:[MODULE:]FUNCTION or fentry:bpf:[ID:]PROGRAM", 1, 3, .is_listed = true,
-    .has_function = true, .find = find, .describe = describe, .argument = argument,
+    "fentry",
+    "f kfunc",
+    "fentry:[MODULE:]FUNCTION or fentry:bpf:[ID:]PROGRAM",
+    1,
+    3,
+    .is_listed = true,
+    .has_function = true,
+    .find = find,
+    .describe = describe,
+    .argument = argument,
 };
 
 const Provider fexit_provider = {
-    "fexit", "fr kretfunc", "fexit:[MODULE:]FUNCTION or fexit:bpf:[ID:]PROGRAM", 1, 3, .has_function = true,
-    .find = find, .describe = describe, .argument = argument, .result = result,
+    "fexit",
+    "fr kretfunc",
+    "fexit:[MODULE:]FUNCTION or fexit:bpf:[ID:]PROGRAM",
+    1,
+    3,
+    .has_function = true,
+    .find = find,
+    .describe = describe,
+    .argument = argument,
+    .result = result,
 };

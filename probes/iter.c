@@ -31,10 +31,12 @@ static const Mechanism mechanism = {
 static void find(Finder *finder)
 {
     const char *prefix = "struct bpf_iter__", *pin = finder_part(finder, 1);
-    Strings contexts = kernel_type_names(finder->system, finder->arena,
-                                         arena_printf(finder->arena, "%s%s", prefix, finder_part(finder, 0)));
+    Strings contexts =
+        kernel_type_names(finder->system, finder->arena,
+                          arena_printf(finder->arena, "%s%s", prefix, finder_part(finder, 0)));
     EACH (context, contexts) {
-        Site *site = finder_add(finder, &mechanism, *context + strlen(prefix), ":%s", *context + strlen(prefix));
+        Site *site = finder_add(finder, &mechanism, *context + strlen(prefix), ":%s",
+                                *context + strlen(prefix));
         site->detail = *context;
         if (!same(pin, "*"))
             site->path = *pin == '/' ? pin : arena_printf(finder->arena, "/sys/fs/bpf/%s", pin);
@@ -50,7 +52,8 @@ static void describe(System *system, Arena *arena, const Site *site, Signature *
         Field field;
         if (!same(*name, "meta") && type_find_field(context, *name, &field))
             PUSH(arena, signature->parameters,
-                 parameter_of(arena, *name, field.type, piece_of_context(arena, (int)field.offset, field.type->size)));
+                 parameter_of(arena, *name, field.type,
+                              piece_of_context(arena, (int)field.offset, field.type->size)));
     }
 }
 
@@ -67,6 +70,15 @@ static Parameter selector(System *system, Arena *arena, const Site *site)
 }
 
 const Provider iter_provider = {
-    "iter", "it", "iter:KIND[:PIN]", 1, 2, .is_listed = true, .has_no_event = true, .context_is_arguments = true,
-    .find = find, .describe = describe, .selector = selector,
+    "iter",
+    "it",
+    "iter:KIND[:PIN]",
+    1,
+    2,
+    .is_listed = true,
+    .has_no_event = true,
+    .context_is_arguments = true,
+    .find = find,
+    .describe = describe,
+    .selector = selector,
 };

@@ -32,7 +32,8 @@ static size_t addresses_for_returns(System *system, size_t count)
     return MAX(count, PENDING_RETURNS / 2 / (size_t)system_cpus(system));
 }
 
-static int link_multi(Attacher *attacher, int program, Site *const *sites, size_t count, int attach_type, bool is_return)
+static int link_multi(Attacher *attacher, int program, Site *const *sites, size_t count,
+                      int attach_type, bool is_return)
 {
     bool waits = is_return || attach_type == ATTACH_KPROBE_SESSION;
     size_t total = waits ? addresses_for_returns(attacher->system, count) : count;
@@ -71,12 +72,16 @@ static int attach_session(Attacher *attacher, int program, Site *const *sites, s
 
 static int link_single(Attacher *attacher, int program, const Site *site, bool is_return)
 {
-    struct perf_event_attr attr = {.type = perf_pmu_type(attacher->arena, "kprobe"), .config = is_return};
+    struct perf_event_attr attr = {.type = perf_pmu_type(attacher->arena, "kprobe"),
+                                   .config = is_return};
     if (site->name_is_shared) {
         const KernelSymbol *symbol = kallsyms_at(attacher->system, site->address);
-        attr.kprobe_addr = (symbol && !site->number ? symbol->address : site->address) + site->offset;
+        attr.kprobe_addr =
+            (symbol && !site->number ? symbol->address : site->address) + site->offset;
     } else {
-        const char *name = site->module ? arena_printf(attacher->arena, "%s:%s", site->module, site->function) : site->function;
+        const char *name =
+            site->module ? arena_printf(attacher->arena, "%s:%s", site->module, site->function)
+                         : site->function;
         attr.kprobe_func = (uintptr_t)name;
         attr.probe_offset = site->offset;
     }
@@ -91,44 +96,61 @@ static int attach_single(Attacher *attacher, int program, Site *const *sites, si
     return link_single(attacher, program, sites[0], false);
 }
 
-static int attach_single_return(Attacher *attacher, int program, Site *const *sites, size_t count UNUSED)
+static int attach_single_return(Attacher *attacher, int program, Site *const *sites,
+                                size_t count UNUSED)
 {
     return link_single(attacher, program, sites[0], true);
 }
 
 #define KPROBE \
-    .program_type = BPF_PROG_TYPE_KPROBE, .exclusion = EXCLUDES_TRACING, .cookie = COOKIE_FROM_LINK, .has_registers = true
+    .program_type = BPF_PROG_TYPE_KPROBE, .exclusion = EXCLUDES_TRACING, \
+    .cookie = COOKIE_FROM_LINK, .has_registers = true
 
-static const Mechanism session = {KPROBE, .attach_type = ATTACH_KPROBE_SESSION, .is_multi = true, .is_return = true,
-                                  .is_session = true, .newest_first = true, .attach = attach_session};
+static const Mechanism session = {KPROBE,
+                                  .attach_type = ATTACH_KPROBE_SESSION,
+                                  .is_multi = true,
+                                  .is_return = true,
+                                  .is_session = true,
+                                  .newest_first = true,
+                                  .attach = attach_session};
 
-static const Mechanism *session_if_needed(System *system, const Site *site UNUSED, unsigned needs, size_t siblings UNUSED)
+static const Mechanism *session_if_needed(System *system, const Site *site UNUSED, unsigned needs,
+                                          size_t siblings UNUSED)
 {
     return needs & NEED_ENTRY && feature_present(system, FEATURE_KPROBE_SESSION) ? &session : NULL;
 }
 
-static const Mechanism multi = {KPROBE, .attach_type = BPF_TRACE_KPROBE_MULTI, .is_multi = true, .newest_first = true,
-                                .attach = attach_multi};
-static const Mechanism multi_return = {KPROBE, .attach_type = BPF_TRACE_KPROBE_MULTI, .is_multi = true, .is_return = true,
-                                       .entry = &multi, .replacement = session_if_needed, .attach = attach_multi_return};
+static const Mechanism multi = {KPROBE, .attach_type = BPF_TRACE_KPROBE_MULTI, .is_multi = true,
+                                .newest_first = true, .attach = attach_multi};
+static const Mechanism multi_return = {KPROBE,
+                                       .attach_type = BPF_TRACE_KPROBE_MULTI,
+                                       .is_multi = true,
+                                       .is_return = true,
+                                       .entry = &multi,
+                                       .replacement = session_if_needed,
+                                       .attach = attach_multi_return};
 static const Mechanism single = {KPROBE, .newest_first = true, .attach = attach_single};
 
 static const Type *prototype_of(System *system, const Site *site)
 {
-    return site->name_is_shared ? NULL : btf_function(kernel_btf(system, site->module), site->function);
+    return site->name_is_shared ? NULL
+                                : btf_function(kernel_btf(system, site->module), site->function);
 }
 
 // A single kretprobe has room for about ten pending returns, and perf cannot ask for more.
 // fexit has no such pool, but takes too long to attach for a wildcard.
-static const Mechanism *fexit_if_possible(System *system, const Site *site, unsigned needs, size_t siblings UNUSED)
+static const Mechanism *fexit_if_possible(System *system, const Site *site, unsigned needs,
+                                          size_t siblings UNUSED)
 {
     bool suits = site->is_exact && !(needs & (NEED_REGISTERS | NEED_CONTEXT));
-    return suits && trampoline_supports(prototype_of(system, site)) && feature_present(system, FEATURE_FENTRY)
+    return suits && trampoline_supports(prototype_of(system, site)) &&
+                   feature_present(system, FEATURE_FENTRY)
                ? &fexit_mechanism
                : NULL;
 }
 
-static const Mechanism single_return = {KPROBE, .is_return = true, .entry = &single, .replacement = fexit_if_possible,
+static const Mechanism single_return = {KPROBE, .is_return = true, .entry = &single,
+                                        .replacement = fexit_if_possible,
                                         .attach = attach_single_return};
 
 static bool is_return_probe(const Finder *finder)
@@ -145,13 +167,17 @@ static const Mechanism *choose_mechanism(Finder *finder, bool anywhere)
         return is_return ? &single_return : &single;
     if (!anywhere && feature_present(finder->system, FEATURE_FENTRY))
         return is_return ? &fexit_mechanism : &fentry_mechanism;
-    finder->error = anywhere ? "this kernel has no kprobes, which an offset or address needs"
-                             : "this kernel cannot probe its functions: it has no kprobes, and it refuses fentry";
-    finder->hint = "tracepoint, rawtracepoint, uprobe, usdt, profile and software probes need neither; `sonde -l` lists them";
+    finder->error =
+        anywhere
+            ? "this kernel has no kprobes, which an offset or address needs"
+            : "this kernel cannot probe its functions: it has no kprobes, and it refuses fentry";
+    finder->hint = "tracepoint, rawtracepoint, uprobe, usdt, profile and software probes need "
+                   "neither; `sonde -l` lists them";
     return NULL;
 }
 
-static Site *add_function(Finder *finder, const Mechanism *mechanism, const KernelSymbol *function, const char *suffix)
+static Site *add_function(Finder *finder, const Mechanism *mechanism, const KernelSymbol *function,
+                          const char *suffix)
 {
     const char *module = function->module ? function->module : "vmlinux";
     bool qualified = finder->parts.count > 1;
@@ -168,7 +194,8 @@ static void mark_shared_names(Finder *finder)
     Table latest = {0};
     EACH (each, finder->sites) {
         Site *site = *each;
-        const char *name = arena_printf(finder->arena, "%s:%s", site->module ? site->module : "vmlinux", site->function);
+        const char *name = arena_printf(finder->arena, "%s:%s",
+                                        site->module ? site->module : "vmlinux", site->function);
         void **place = table_place(finder->arena, &latest, name);
         Site *twin = *place;
         *place = site;
@@ -178,8 +205,11 @@ static void mark_shared_names(Finder *finder)
         if (site->address)
             continue;
         const char *module = site->module ? site->module : "vmlinux";
-        const KernelSymbol *first = twin->detail ? twin->detail : kallsyms_find(finder->system, module, site->function, NULL);
-        const KernelSymbol *second = first ? kallsyms_find(finder->system, module, site->function, first) : NULL;
+        const KernelSymbol *first =
+            twin->detail ? twin->detail
+                         : kallsyms_find(finder->system, module, site->function, NULL);
+        const KernelSymbol *second =
+            first ? kallsyms_find(finder->system, module, site->function, first) : NULL;
         twin->address = first ? first->address : 0;
         site->address = second ? second->address : 0;
         site->detail = second;
@@ -195,10 +225,11 @@ static void explain_missing(Finder *finder, const char *name)
             nearest = (Nearest){name, function->name, 1};
         nearest_consider(&nearest, function->name);
     }
-    finder->missing = arena_printf(finder->arena, "'%s' is not a kernel function that can be traced; %s", name,
-                                   kallsyms_find(finder->system, NULL, name, NULL)
-                                       ? "it is there, but closed to tracing"
-                                       : "if it is in the source, it may have been inlined");
+    finder->missing =
+        arena_printf(finder->arena, "'%s' is not a kernel function that can be traced; %s", name,
+                     kallsyms_find(finder->system, NULL, name, NULL)
+                         ? "it is there, but closed to tracing"
+                         : "if it is in the source, it may have been inlined");
     if (nearest.best)
         finder->hint = arena_printf(finder->arena, "did you mean '%s'?", nearest.best);
 }
@@ -216,7 +247,8 @@ static void find_address(Finder *finder, uint64_t address)
     site->name_is_shared = true;
 }
 
-static void add_matches(Finder *finder, const Mechanism *mechanism, const char *pattern, const char *suffix)
+static void add_matches(Finder *finder, const Mechanism *mechanism, const char *pattern,
+                        const char *suffix)
 {
     const char *module = finder->parts.count > 1 ? finder_part(finder, 0) : "*";
     EACH (function, *kernel_functions(finder->system)) {
@@ -226,7 +258,8 @@ static void add_matches(Finder *finder, const Mechanism *mechanism, const char *
         if (!kernel_function_is_unsafe(function->name) || (finder->is_exact && finder->unsafe))
             add_function(finder, mechanism, function, suffix);
         else
-            finder->missing = "BPF itself runs through that, so probing it can hang the machine; name it exactly, with --unsafe";
+            finder->missing = "BPF itself runs through that, so probing it can hang the machine; "
+                              "name it exactly, with --unsafe";
     }
 }
 
@@ -238,7 +271,8 @@ static void find(Finder *finder)
         find_address(finder, address);
         return;
     }
-    const char *suffix = finder_take_offset(finder, &pattern, &offset) ? strrchr(finder_part(finder, -1), '+') : "";
+    const char *suffix =
+        finder_take_offset(finder, &pattern, &offset) ? strrchr(finder_part(finder, -1), '+') : "";
     if (offset && is_return_probe(finder))
         finder->error = "a return probe takes no offset";
     const Mechanism *mechanism = finder->error ? NULL : choose_mechanism(finder, offset);
@@ -262,19 +296,28 @@ static const char *why_no_prototype(Arena *arena, const Site *site)
 {
     if (site->offset || site->number)
         return "arguments have names only at a function's first instruction";
-    if (strstr(site->function, ".isra") || strstr(site->function, ".constprop") || strstr(site->function, ".part"))
-        return arena_printf(arena, "the compiler changed how '%s' is called, and BTF does not say how", site->function);
+    if (strstr(site->function, ".isra") || strstr(site->function, ".constprop") ||
+        strstr(site->function, ".part"))
+        return arena_printf(arena,
+                            "the compiler changed how '%s' is called, and BTF does not say how",
+                            site->function);
     if (site->name_is_shared)
-        return arena_printf(arena, "several functions are called '%s', and BTF does not say which it describes", site->function);
+        return arena_printf(
+            arena, "several functions are called '%s', and BTF does not say which it describes",
+            site->function);
     return arena_printf(arena, "BTF does not describe '%s'", site->function);
 }
 
 static void describe(System *system, Arena *arena, const Site *site, Signature *signature)
 {
-    const Type *prototype = site->offset || strchr(site->function, '.') ? NULL : prototype_of(system, site);
+    const Type *prototype =
+        site->offset || strchr(site->function, '.') ? NULL : prototype_of(system, site);
     if (starts_with(site->function, system->arch->syscall_prefix))
-        signature->advice = arena_printf(arena, "this function only unpacks registers; tracepoint:syscalls:sys_enter_%s has the syscall's arguments",
-                                         site->function + strlen(system->arch->syscall_prefix));
+        signature->advice =
+            arena_printf(arena,
+                         "this function only unpacks registers; tracepoint:syscalls:sys_enter_%s "
+                         "has the syscall's arguments",
+                         site->function + strlen(system->arch->syscall_prefix));
     if (!prototype) {
         signature->problem = why_no_prototype(arena, site);
     } else if (site->mechanism->has_registers) {
@@ -307,11 +350,28 @@ static Parameter result(System *system, Arena *arena, const Site *site)
 }
 
 const Provider kprobe_provider = {
-    "kprobe", "k", "kprobe:[MODULE:]FUNCTION[+OFFSET] or kprobe:ADDRESS", 1, 2, .is_listed = true, .has_function = true,
-    .find = find, .describe = describe, .argument = argument,
+    "kprobe",
+    "k",
+    "kprobe:[MODULE:]FUNCTION[+OFFSET] or kprobe:ADDRESS",
+    1,
+    2,
+    .is_listed = true,
+    .has_function = true,
+    .find = find,
+    .describe = describe,
+    .argument = argument,
 };
 
 const Provider kretprobe_provider = {
-    "kretprobe", "kr", "kretprobe:[MODULE:]FUNCTION", 1, 2, .has_function = true, .has_integer_result = true,
-    .find = find, .describe = describe, .argument = argument, .result = result,
+    "kretprobe",
+    "kr",
+    "kretprobe:[MODULE:]FUNCTION",
+    1,
+    2,
+    .has_function = true,
+    .has_integer_result = true,
+    .find = find,
+    .describe = describe,
+    .argument = argument,
+    .result = result,
 };

@@ -50,7 +50,7 @@ typedef struct {
     Strings parts; // between the colons, after the provider
     bool is_exact;
     Sites sites;
-    const char *error; // the probe is malformed, or the kernel lacks the provider
+    const char *error;          // the probe is malformed, or the kernel lacks the provider
     const char *missing, *hint; // why nothing matched
     const char *warning;
 } Finder;
@@ -94,16 +94,17 @@ struct Mechanism {
     Trigger trigger;
     Exclusion exclusion;
     CookieSource cookie;
-    bool has_registers; // the context starts with a struct pt_regs
+    bool has_registers;     // the context starts with a struct pt_regs
     bool has_typed_context; // the verifier knows the kernel types of the context's pointers
-    bool is_multi;      // one link serves many sites
+    bool is_multi;          // one link serves many sites
     bool is_return, is_session;
-    bool newest_first; // of two programs on one site, the one attached later runs first
+    bool newest_first;      // of two programs on one site, the one attached later runs first
     const Mechanism *entry; // catches the entry, for a return probe that needs it
 
     // A mechanism that suits the clause better than this one, or NULL. `siblings` is the number
     // of the clause's sites that use this mechanism.
-    const Mechanism *(*replacement)(System *system, const Site *site, unsigned needs, size_t siblings);
+    const Mechanism *(*replacement)(System *system, const Site *site, unsigned needs,
+                                    size_t siblings);
     // For programs that are loaded against a target. `*owner` is a descriptor to close, or 0.
     uint32_t (*target)(System *system, const Site *site, int *owner, bool *is_program);
     // Returns 0 or a negative errno.
@@ -115,9 +116,9 @@ struct Provider {
     const char *aliases; // separated by spaces
     const char *forms;   // for messages and help
     size_t least_parts, most_parts;
-    bool is_listed;   // by `-l` with no provider
-    bool has_function; // `func` means something
-    bool has_no_event; // fires for no particular process, so -p and its like do not filter it
+    bool is_listed;        // by `-l` with no provider
+    bool has_function;     // `func` means something
+    bool has_no_event;     // fires for no particular process, so -p and its like do not filter it
     bool binds_to_process; // with -p, the kernel does the filtering
     bool context_is_arguments; // `ctx` is another word for `args`
     bool has_integer_result;   // scripts expect `retval` to be a 64-bit integer
@@ -142,8 +143,8 @@ void probe_find(Finder *finder, const char *text);
 const Signature *site_signature(System *system, Arena *arena, Site *site);
 
 // For providers.
-Site *finder_add(Finder *finder, const Mechanism *mechanism, const char *function, const char *format, ...)
-    PRINTF_LIKE(4, 5);
+Site *finder_add(Finder *finder, const Mechanism *mechanism, const char *function,
+                 const char *format, ...) PRINTF_LIKE(4, 5);
 // The part at `index`, counted from the end if negative; "*" if there is none.
 const char *finder_part(const Finder *finder, int index);
 // Splits `function+offset`. Returns whether there was an offset.

@@ -4,9 +4,10 @@
 #include "probes/probe.h"
 
 #define PROVIDERS(X) \
-    X(begin) X(end) X(self) X(test) X(bench) X(fentry) X(fexit) X(hardware) X(interval) X(iter) \
-    X(kprobe) X(kretprobe) X(pmu) X(profile) X(rawtracepoint) X(software) X(tracepoint) X(uprobe) \
-    X(uretprobe) X(usdt) X(watchpoint)
+    X(begin) \
+    X(end) X(self) X(test) X(bench) X(fentry) X(fexit) X(hardware) X(interval) X(iter) X(kprobe) \
+        X(kretprobe) X(pmu) X(profile) X(rawtracepoint) X(software) X(tracepoint) X(uprobe) \
+            X(uretprobe) X(usdt) X(watchpoint)
 
 #define DECLARE(name) extern const Provider name##_provider;
 #define ROW(name) &name##_provider,
@@ -47,7 +48,8 @@ static void find_with(Finder *finder, const Provider *provider, Strings parts, s
     if (count <= provider->most_parts && (count >= provider->least_parts || finder->listing))
         provider->find(finder);
     else
-        finder->error = arena_printf(finder->arena, "this kind of probe is written %s", provider->forms);
+        finder->error =
+            arena_printf(finder->arena, "this kind of probe is written %s", provider->forms);
 }
 
 // `-l '*sleep*'` matches whole names, so every provider lists all it has.
@@ -88,7 +90,8 @@ void probe_find(Finder *finder, const char *text)
     finder->sites = (Sites){0};
     finder->error = finder->missing = finder->hint = finder->warning = NULL;
     if (ends_with(LAST(parts), "%return") && (parts.count == 1 || provider == &kprobe_provider)) {
-        LAST(parts) = arena_strndup(finder->arena, LAST(parts), strlen(LAST(parts)) - strlen("%return"));
+        LAST(parts) =
+            arena_strndup(finder->arena, LAST(parts), strlen(LAST(parts)) - strlen("%return"));
         find_with(finder, &kretprobe_provider, parts, parts.count > 1);
     } else if (provider && (parts.count > 1 || !provider->most_parts)) {
         find_with(finder, provider, parts, 1);
@@ -109,13 +112,15 @@ const Signature *site_signature(System *system, Arena *arena, Site *site)
         if (site->provider->describe)
             site->provider->describe(system, arena, site, signature);
         else
-            signature->problem = arena_printf(arena, "%s probes have no named arguments", site->provider->name);
+            signature->problem =
+                arena_printf(arena, "%s probes have no named arguments", site->provider->name);
         site->signature = signature;
     }
     return site->signature;
 }
 
-Site *finder_add(Finder *finder, const Mechanism *mechanism, const char *function, const char *format, ...)
+Site *finder_add(Finder *finder, const Mechanism *mechanism, const char *function,
+                 const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -151,9 +156,11 @@ Parameter register_argument(System *system, Arena *arena, const Site *site, size
 {
     const Arch *arch = system->arch;
     bool in_register = index < arch->argument_count;
-    Piece piece = piece_of_context(arena, in_register ? arch->arguments[index] : arch->stack_pointer, 8);
+    Piece piece =
+        piece_of_context(arena, in_register ? arch->arguments[index] : arch->stack_pointer, 8);
     if (!in_register) {
-        piece_add_offset(arena, &piece, arch->return_address_size + 8 * (int64_t)(index - arch->argument_count));
+        piece_add_offset(arena, &piece,
+                         arch->return_address_size + 8 * (int64_t)(index - arch->argument_count));
         piece.in_memory = true;
     }
     Parameter parameter = parameter_of(arena, NULL, &type_int64, piece);

@@ -16,7 +16,8 @@ static uint32_t target(System *system, const Site *site, int *owner, bool *is_pr
     return site->address;
 }
 
-// Loaded against the event's type, so that helpers accept its pointers. `address` is that type's id.
+// Loaded against the event's type, so that helpers accept its pointers. `address` is that type's
+// id.
 static const Mechanism mechanism = {
     .program_type = BPF_PROG_TYPE_TRACING,
     .attach_type = BPF_TRACE_RAW_TP,
@@ -52,7 +53,8 @@ static void find(Finder *finder)
 {
     Nearest nearest = {.wanted = finder_part(finder, -1)};
     find_in(finder, "vmlinux", &nearest);
-    Strings modules = finder->is_exact && finder->sites.count ? (Strings){0} : kernel_btf_modules(finder->system);
+    Strings modules =
+        finder->is_exact && finder->sites.count ? (Strings){0} : kernel_btf_modules(finder->system);
     EACH (module, modules)
         find_in(finder, *module, &nearest);
     if (nearest.best)
@@ -70,7 +72,8 @@ static void describe(System *system, Arena *arena, const Site *site, Signature *
     if (prototype)
         signature->parameters = trampoline_parameters(arena, prototype, 1);
     else
-        signature->problem = "BTF has no names for this event's arguments; use arg0, arg1 and so on";
+        signature->problem =
+            "BTF has no names for this event's arguments; use arg0, arg1 and so on";
 }
 
 static Parameter argument(System *system, Arena *arena, const Site *site, size_t index)
@@ -82,6 +85,13 @@ static Parameter argument(System *system, Arena *arena, const Site *site, size_t
 }
 
 const Provider rawtracepoint_provider = {
-    "rawtracepoint", "rt", "rawtracepoint:[MODULE:]EVENT", 1, 2, .is_listed = true,
-    .find = find, .describe = describe, .argument = argument,
+    "rawtracepoint",
+    "rt",
+    "rawtracepoint:[MODULE:]EVENT",
+    1,
+    2,
+    .is_listed = true,
+    .find = find,
+    .describe = describe,
+    .argument = argument,
 };

@@ -24,9 +24,12 @@ static bool is_exit(const Site *site)
 static int attach_perf(Attacher *attacher, int program, Site *const *sites, size_t count UNUSED)
 {
     PerfEvent event;
-    attacher->failure = perf_event_parse(attacher->system, attacher->arena, sites[0]->detail, &event);
+    attacher->failure =
+        perf_event_parse(attacher->system, attacher->arena, sites[0]->detail, &event);
     event.attr.sample_period = 1;
-    return attacher->failure ? -1 : attach_perf_event(attacher, program, event.attr, -1, 0, sites[0]->cookie);
+    return attacher->failure
+               ? -1
+               : attach_perf_event(attacher, program, event.attr, -1, 0, sites[0]->cookie);
 }
 
 static int attach_syscalls(Attacher *attacher, int program, Site *const *sites, size_t count UNUSED)
@@ -35,23 +38,28 @@ static int attach_syscalls(Attacher *attacher, int program, Site *const *sites, 
     return attach_raw_tracepoint(attacher, program, &(Site *){&all}, 1);
 }
 
-#define PERF .program_type = BPF_PROG_TYPE_TRACEPOINT, .cookie = COOKIE_FROM_LINK, .attach = attach_perf
+#define PERF \
+    .program_type = BPF_PROG_TYPE_TRACEPOINT, .cookie = COOKIE_FROM_LINK, .attach = attach_perf
 
 static const Mechanism perf_event = {PERF, .exclusion = EXCLUDES_TRACING};
 // From Linux 7.2, a program on a syscall tracepoint can be preempted.
 static const Mechanism perf_syscall = {PERF, .exclusion = EXCLUDES_TASKS};
 
-static const Mechanism *perf_if_better(System *system, const Site *site, unsigned needs, size_t siblings)
+static const Mechanism *perf_if_better(System *system, const Site *site, unsigned needs,
+                                       size_t siblings)
 {
     const Mechanism *perf = is_syscall(site) ? &perf_syscall : &perf_event;
-    if (siblings < FEWEST_FOR_RAW || needs & (is_syscall(site) ? NEED_CONTEXT : NEED_CONTEXT | NEED_ARGUMENTS))
+    if (siblings < FEWEST_FOR_RAW ||
+        needs & (is_syscall(site) ? NEED_CONTEXT : NEED_CONTEXT | NEED_ARGUMENTS))
         return perf;
     const char *raw = arena_printf(system->arena, "btf_trace_%s", site->function);
     return is_syscall(site) || kernel_core_type(system, raw) ? NULL : perf;
 }
 
 #define RAW .program_type = BPF_PROG_TYPE_RAW_TRACEPOINT, .replacement = perf_if_better
-#define RAW_SYSCALLS RAW, .exclusion = EXCLUDES_TASKS, .cookie = COOKIE_FROM_SYSCALL, .is_multi = true, .attach = attach_syscalls
+#define RAW_SYSCALLS \
+    RAW, .exclusion = EXCLUDES_TASKS, .cookie = COOKIE_FROM_SYSCALL, .is_multi = true, \
+        .attach = attach_syscalls
 
 static const Mechanism raw_event = {RAW, .attach = attach_raw_tracepoint};
 static const Mechanism raw_enter = {RAW_SYSCALLS}, raw_exit = {RAW_SYSCALLS};
@@ -61,7 +69,8 @@ static void add_event(Finder *finder, const char *event)
     Site *site = finder_add(finder, &raw_event, strchr(event, ':') + 1, ":%s", event);
     site->detail = event;
     if (is_syscall(site) && !finder->listing) {
-        int number = arch_syscall_of_event(finder->system->arch, strchr(site->function + strlen("sys_"), '_') + 1);
+        int number = arch_syscall_of_event(finder->system->arch,
+                                           strchr(site->function + strlen("sys_"), '_') + 1);
         site->number = number;
         site->mechanism = is_exit(site) ? &raw_exit : &raw_enter;
         if (number < 0)
@@ -71,14 +80,17 @@ static void add_event(Finder *finder, const char *event)
 
 static void find(Finder *finder)
 {
-    const char *pattern = arena_printf(finder->arena, "%s:%s", finder_part(finder, 0), finder_part(finder, 1));
-    if (finder->is_exact && tracefs_event_format(finder->system, finder->arena, pattern, &(EventFormat){0})) {
+    const char *pattern =
+        arena_printf(finder->arena, "%s:%s", finder_part(finder, 0), finder_part(finder, 1));
+    if (finder->is_exact &&
+        tracefs_event_format(finder->system, finder->arena, pattern, &(EventFormat){0})) {
         add_event(finder, pattern);
         return;
     }
     Nearest nearest = {.wanted = pattern};
     EACH (event, *tracefs_events(finder->system)) {
-        if (wildcard_match(pattern, *event) || (finder->parts.count == 1 && wildcard_match(finder_part(finder, 0), *event)))
+        if (wildcard_match(pattern, *event) ||
+            (finder->parts.count == 1 && wildcard_match(finder_part(finder, 0), *event)))
             add_event(finder, *event);
         else if (finder->is_exact)
             nearest_consider(&nearest, *event);
@@ -93,10 +105,12 @@ static const Type *declared_type(System *system, Arena *arena, const char *text)
     Text base = {0};
     Strings words = split(arena, text, " *");
     EACH (word, words)
-        if (!is_word_in(*word, "const volatile __user __data_loc __rel_loc") && !starts_with(*word, "__attribute__"))
+        if (!is_word_in(*word, "const volatile __user __data_loc __rel_loc") &&
+            !starts_with(*word, "__attribute__"))
             text_printf(&base, "%s%s", base.length ? " " : "", *word);
     const char *name = text_finish(&base, arena);
-    const Type *type = is_word_in(name, "void bool") ? type_primitive(name) : c_keyword_type(arena, name);
+    const Type *type =
+        is_word_in(name, "void bool") ? type_primitive(name) : c_keyword_type(arena, name);
     if (!type)
         type = kernel_type(system, NULL, name);
     for (const char *star = strchr(text, '*'); star; star = strchr(star + 1, '*'))
@@ -104,10 +118,12 @@ static const Type *declared_type(System *system, Arena *arena, const char *text)
     return type;
 }
 
-static const Type *field_type(System *system, Arena *arena, const EventField *field, bool sized_as_declared)
+static const Type *field_type(System *system, Arena *arena, const EventField *field,
+                              bool sized_as_declared)
 {
     const char *bounds = strchr(field->type, '[');
-    const Type *type = declared_type(system, arena, arena_strndup(arena, field->type, strcspn(field->type, "[")));
+    const Type *type =
+        declared_type(system, arena, arena_strndup(arena, field->type, strcspn(field->type, "[")));
     if (bounds || starts_with(field->type, "__data_loc") || starts_with(field->type, "__rel_loc")) {
         const Type *element = type && type->size ? type : &type_uint8;
         if (strstr(field->type, "_loc "))
@@ -116,7 +132,8 @@ static const Type *field_type(System *system, Arena *arena, const EventField *fi
     }
     if (type && (!sized_as_declared || (int)type->size == field->size))
         return type;
-    return field->size <= 8 ? type_integer(field->size, field->is_signed) : type_array(arena, &type_uint8, field->size);
+    return field->size <= 8 ? type_integer(field->size, field->is_signed)
+                            : type_array(arena, &type_uint8, field->size);
 }
 
 static Piece context_address(Arena *arena, int offset)
@@ -130,7 +147,8 @@ static Piece context_address(Arena *arena, int offset)
 static Piece field_location(Arena *arena, const EventField *field, const Type *type)
 {
     if (strstr(field->type, "_loc ")) { // a 16-bit offset, from the record or from the field's end
-        Piece piece = context_address(arena, starts_with(field->type, "__rel") ? field->offset + 4 : 0);
+        Piece piece =
+            context_address(arena, starts_with(field->type, "__rel") ? field->offset + 4 : 0);
         PUSH(arena, piece.steps, {STEP_CONTEXT, 2, field->offset});
         piece_add(arena, &piece, STEP_ADD, 0);
         return piece;
@@ -155,8 +173,10 @@ static Parameter selector(System *system, Arena *arena, const Site *site)
 {
     if (site->mechanism->cookie != COOKIE_FROM_SYSCALL)
         return (Parameter){0};
-    Parameter number = parameter_of(arena, NULL, &type_int32,
-                                    is_exit(site) ? saved_register(arena, system->arch->syscall_number) : piece_of_context(arena, 8, 8));
+    Parameter number =
+        parameter_of(arena, NULL, &type_int32,
+                     is_exit(site) ? saved_register(arena, system->arch->syscall_number)
+                                   : piece_of_context(arena, 8, 8));
     number.space = SPACE_KERNEL;
     return number;
 }
@@ -183,15 +203,24 @@ static void describe(System *system, Arena *arena, const Site *site, Signature *
             continue;
         const Type *type = field_type(system, arena, field, !is_syscall(site));
         Parameter parameter = parameter_of(arena, field->name, type,
-                                           raw ? raw_location(system, arena, site, i) : field_location(arena, field, type));
+                                           raw ? raw_location(system, arena, site, i)
+                                               : field_location(arena, field, type));
         int length = (int)strcspn(field->type, strstr(field->type, "_loc ") ? "" : "[");
         parameter.space = SPACE_KERNEL;
-        parameter.declaration = arena_printf(arena, "%.*s %s%s", length, field->type, field->name, field->type + length);
+        parameter.declaration = arena_printf(arena, "%.*s %s%s", length, field->type, field->name,
+                                             field->type + length);
         PUSH(arena, signature->parameters, parameter);
     }
 }
 
 const Provider tracepoint_provider = {
-    "tracepoint", "t", "tracepoint:CATEGORY:EVENT", 2, 2, .is_listed = true,
-    .find = find, .describe = describe, .selector = selector,
+    "tracepoint",
+    "t",
+    "tracepoint:CATEGORY:EVENT",
+    2,
+    2,
+    .is_listed = true,
+    .find = find,
+    .describe = describe,
+    .selector = selector,
 };

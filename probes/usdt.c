@@ -10,11 +10,13 @@ static void find_in(Finder *finder, const char *path)
     EACH (note, notes) {
         uint64_t offset, semaphore = 0;
         if (!wildcard_match(finder->parts.count > 1 ? finder_part(finder, -1) : "*", note->name) ||
-            !wildcard_match(finder->parts.count == 3 ? finder_part(finder, 1) : "*", note->provider) ||
+            !wildcard_match(finder->parts.count == 3 ? finder_part(finder, 1) : "*",
+                            note->provider) ||
             !binary_offset_of(binary, note->address, &offset))
             continue;
         binary_offset_of(binary, note->semaphore, &semaphore);
-        Site *site = finder_add(finder, uprobe_mechanism(finder->system, false), note->name, ":%s:%s:%s", path, note->provider, note->name);
+        Site *site = finder_add(finder, uprobe_mechanism(finder->system, false), note->name,
+                                ":%s:%s:%s", path, note->provider, note->name);
         site->path = path;
         site->binary = binary;
         site->address = note->address;
@@ -54,7 +56,8 @@ static Parameter parse_argument(Arena *arena, const Site *site, const char *text
     Piece piece = {0};
     bool understood = host_arch.parse_operand(arena, operand, &piece, &symbol);
     understood &= !symbol || add_symbol(arena, site, symbol, &piece);
-    Parameter parameter = parameter_of(arena, arena_printf(arena, "arg%zu", index), type_integer(labs(size), size < 0), piece);
+    Parameter parameter = parameter_of(arena, arena_printf(arena, "arg%zu", index),
+                                       type_integer(labs(size), size < 0), piece);
     parameter.space = SPACE_USER;
     if (!understood)
         parameter.problem = arena_printf(arena, "is at '%s', which BPF cannot read", operand);
@@ -82,6 +85,14 @@ static Parameter argument(System *system UNUSED, Arena *arena, const Site *site,
 }
 
 const Provider usdt_provider = {
-    "usdt", "U", "usdt:BINARY:[PROVIDER:]NAME", 1, 3, .is_listed = true, .binds_to_process = true,
-    .find = find, .describe = describe, .argument = argument,
+    "usdt",
+    "U",
+    "usdt:BINARY:[PROVIDER:]NAME",
+    1,
+    3,
+    .is_listed = true,
+    .binds_to_process = true,
+    .find = find,
+    .describe = describe,
+    .argument = argument,
 };

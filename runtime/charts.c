@@ -35,7 +35,8 @@ static void render_range(Text *out, const Type *type, const Bucket *bucket)
     // The upper bound is the next bucket's lower one, and that bucket may be twice as wide.
     bool doubles = !same(type->name, "lhist") && !(end & (end - 1));
     if (bucket->has_most)
-        render_bound(out, type, end, (int64_t)end < 0 && same(type->name, "lhist") ? 1 : width << doubles);
+        render_bound(out, type, end,
+                     (int64_t)end < 0 && same(type->name, "lhist") ? 1 : width << doubles);
     text_char(out, ')');
 }
 
@@ -109,7 +110,8 @@ void draw_series(Text *out, const Type *type, const Reading *reading)
         if (least < 0 && most > 0)
             out->bytes[start + (size_t)(-least * BAR_WIDTH / (most - least))] = '.';
         if (sample->has_value) {
-            out->bytes[start + (size_t)((value_of(sample, is_signed) - least) * BAR_WIDTH / (most - least))] = '*';
+            out->bytes[start + (size_t)((value_of(sample, is_signed) - least) * BAR_WIDTH /
+                                        (most - least))] = '*';
             text_integer(out, sample->value, is_signed);
         }
         text_add(out, sample->has_value ? "\n" : "-\n");

@@ -45,14 +45,17 @@ static _Noreturn void await_release(const char *path, Strings argv, int ends[2])
 bool child_spawn(Session *session, const char *command)
 {
     Strings argv = split_command(session->arena, command);
-    Strings found = argv.count ? find_binaries(session->system, session->arena, argv.at[0], 0) : argv;
+    Strings found =
+        argv.count ? find_binaries(session->system, session->arena, argv.at[0], 0) : argv;
     if (!found.count || access(found.at[0], X_OK))
-        return diag_error(session->diagnostics, NOWHERE, "cannot run '%s': there is no such program", command);
+        return diag_error(session->diagnostics, NOWHERE,
+                          "cannot run '%s': there is no such program", command);
     PUSH(session->arena, argv, NULL);
     int ends[2];
     pid_t pid = pipe2(ends, O_CLOEXEC) ? -1 : fork();
     if (pid < 0)
-        return diag_error(session->diagnostics, NOWHERE, "cannot start '%s': %s", command, strerror(errno));
+        return diag_error(session->diagnostics, NOWHERE, "cannot start '%s': %s", command,
+                          strerror(errno));
     if (!pid)
         await_release(found.at[0], argv, ends);
     close(ends[0]);

@@ -1,6 +1,5 @@
 // @ts-check
 // Zoom and search for a flame graph. WIDTH, MARGIN and CHARACTER are defined ahead of this text.
-/* global WIDTH, MARGIN, CHARACTER */
 
 /** @typedef {{group: Element, rect: Element, label: Element, title: string, name: string,
  *             start: number, count: number, y: number}} Box */

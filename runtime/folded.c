@@ -16,7 +16,8 @@ static void add_frame(Folder *folder, char mark, const char *name)
     if (folder->marks)
         text_char(&folder->line, mark);
     for (; *name; name++)
-        text_append(&folder->line, *name == ';' ? ":" : ((unsigned char)*name < ' ' ? " " : name), 1);
+        text_append(&folder->line, *name == ';' ? ":" : ((unsigned char)*name < ' ' ? " " : name),
+                    1);
 }
 
 // Adds the parts of a key that are stacks of one kind, or with SPACE_ANY those that are no stacks.
@@ -27,9 +28,11 @@ static void add_parts(Folder *folder, const Type *type, const char *data, Space 
         EACH (field, type->fields)
             add_parts(folder, field->type, data + field->offset, space);
     } else if (type->kind == TY_STACK && type->space == space) {
-        StackFrames frames = stack_frames(renderer->symbolizer, renderer->config, folder->arena, type, data);
+        StackFrames frames =
+            stack_frames(renderer->symbolizer, renderer->config, folder->arena, type, data);
         for (size_t i = frames.count; i--;)
-            add_frame(folder, space == SPACE_USER ? 'u' : 'k', frames.at[i].name ? frames.at[i].name : "[unknown]");
+            add_frame(folder, space == SPACE_USER ? 'u' : 'k',
+                      frames.at[i].name ? frames.at[i].name : "[unknown]");
     } else if (type->kind != TY_STACK && space == SPACE_ANY) {
         Text text = {0};
         render(renderer, &plain_style, &text, type, data);
@@ -54,7 +57,9 @@ typedef struct {
 bool fold_stacks(Output *output, Arena *arena, const MapView *view, Text *out, bool marks)
 {
     const Summary *summary = summary_of(view->value);
-    if (!view->key || !has_stack(view->key) || (view->value->kind != TY_INT && view->value->kind != TY_AGGREGATE) || summary->shape != SHAPE_NUMBER)
+    if (!view->key || !has_stack(view->key) ||
+        (view->value->kind != TY_INT && view->value->kind != TY_AGGREGATE) ||
+        summary->shape != SHAPE_NUMBER)
         return false;
     // Without offsets and process ids, many keys give the same line.
     Table by_frames = {0};

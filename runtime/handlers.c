@@ -19,11 +19,15 @@ static void unpack(const Delivery *delivery, Argument *fields)
     const char *next = delivery->record + delivery->action->fixed_size;
     EACH (field, delivery->action->fields) {
         const Type *type = field->type;
-        *fields++ = (Argument){type, field->constant ? field->constant : (field->offset ? delivery->record + field->offset : next)};
+        *fields++ = (Argument){
+            type, field->constant ? field->constant
+                                  : (field->offset ? delivery->record + field->offset : next)};
         if (field->constant || field->offset)
             continue;
         size_t header = type->kind == TY_STACK ? sizeof(StackHeader) : 8;
-        next += round_up(type->kind == TY_STRING ? strnlen(next, type->size - 1) + 1 : header + *(const uint32_t *)next, 8);
+        next += round_up(type->kind == TY_STRING ? strnlen(next, type->size - 1) + 1
+                                                 : header + *(const uint32_t *)next,
+                         8);
     }
 }
 
@@ -94,7 +98,11 @@ static void handle_remark(Delivery *delivery)
     bool is_error = same(delivery->action->handler, "errorf");
     output->errors_printed += is_error;
     if ((is_error || !output->style.no_warnings) && output_admits(output, false))
-        output->format->remark(output, &(Diagnostic){is_error ? SEVERITY_ERROR : SEVERITY_WARNING, delivery->action->span, format_record(delivery, false, NULL), NULL}, NULL, 0);
+        output->format->remark(output,
+                               &(Diagnostic){is_error ? SEVERITY_ERROR : SEVERITY_WARNING,
+                                             delivery->action->span,
+                                             format_record(delivery, false, NULL), NULL},
+                               NULL, 0);
 }
 
 static void handle_helper_error(Delivery *delivery)
@@ -102,9 +110,13 @@ static void handle_helper_error(Delivery *delivery)
     Output *output = output_of(delivery);
     int error = (int)word_of(delivery, 0);
     output->scratch.length = 0;
-    text_printf(&output->scratch, "%s failed: %s (%d)", delivery->action->text, error == -ENOENT ? "there is no such key" : strerror(-error), error);
+    text_printf(&output->scratch, "%s failed: %s (%d)", delivery->action->text,
+                error == -ENOENT ? "there is no such key" : strerror(-error), error);
     if (!output->style.no_warnings && output_admits(output, false))
-        output->format->remark(output, &(Diagnostic){SEVERITY_WARNING, delivery->action->span, text_string(&output->scratch), NULL}, delivery->action->text, error);
+        output->format->remark(output,
+                               &(Diagnostic){SEVERITY_WARNING, delivery->action->span,
+                                             text_string(&output->scratch), NULL},
+                               delivery->action->text, error);
 }
 
 static void handle_time(Delivery *delivery)
@@ -119,10 +131,12 @@ static void handle_time(Delivery *delivery)
 static void handle_join(Delivery *delivery)
 {
     UNPACK(fields, delivery);
-    const char *first = (const char *)fields[1].data + 8, *end = first + *(const uint64_t *)fields[1].data;
+    const char *first = (const char *)fields[1].data + 8,
+               *end = first + *(const uint64_t *)fields[1].data;
     Text line = {0};
     for (const char *word = first; word < end; word += strnlen(word, end - word) + 1)
-        text_printf(&line, "%s%.*s", word == first ? "" : delivery->action->text, (int)(end - word), word);
+        text_printf(&line, "%s%.*s", word == first ? "" : delivery->action->text, (int)(end - word),
+                    word);
     if (word_of(delivery, 0))
         text_printf(&line, "%s...", delivery->action->text);
     text_add(&line, output_of(delivery)->format == &json_format ? "" : "\n");
@@ -139,11 +153,13 @@ static void handle_cat(Delivery *delivery)
     int fd = open(format_record(delivery, true, NULL), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0) {
         const char *cause = strerror(errno);
-        text_printf(&contents, "ERROR: cannot read '%s': %s\n", format_record(delivery, false, NULL), cause);
+        text_printf(&contents, "ERROR: cannot read '%s': %s\n",
+                    format_record(delivery, false, NULL), cause);
         output_aside(output, contents.bytes, contents.length);
     } else {
         text_reserve(&contents, most);
-        for (ssize_t got; (got = read(fd, contents.bytes + contents.length, most - contents.length)) > 0;)
+        for (ssize_t got;
+             (got = read(fd, contents.bytes + contents.length, most - contents.length)) > 0;)
             contents.length += got;
         close(fd);
         send_traced(output, "cat", contents.bytes, contents.length);
@@ -220,7 +236,8 @@ static MapView take_snapshot(Arena *arena, const Delivery *delivery)
         const RecordHeader *header = (const RecordHeader *)(run->rows.bytes + at);
         const Action *action = run->program->actions.at[header->action];
         size = action->fixed_size;
-        if (action->map == delivery->action->map && header->cpu == ((const RecordHeader *)delivery->record)->cpu) {
+        if (action->map == delivery->action->map &&
+            header->cpu == ((const RecordHeader *)delivery->record)->cpu) {
             char *row = arena_copy(arena, header + 1, size - sizeof *header);
             PUSH(arena, view.rows, {row + action->map->value_size, (uint64_t *)row, 0});
         } else {
@@ -242,7 +259,8 @@ static void handle_print_map(Delivery *delivery)
     if (!(flags & PRINT_SNAPSHOT))
         settle(delivery, store, generation);
     Arena *arena = arena_new();
-    MapView view = flags & PRINT_SNAPSHOT ? take_snapshot(arena, delivery) : map_read(arena, store, generation);
+    MapView view = flags & PRINT_SNAPSHOT ? take_snapshot(arena, delivery)
+                                          : map_read(arena, store, generation);
     view.top = word_of(delivery, MAP_TOP);
     view.divisor = word_of(delivery, MAP_DIVISOR);
     if (output_admits(output_of(delivery), false))
@@ -255,7 +273,8 @@ static void handle_print_map(Delivery *delivery)
 static void handle_unwatch(Delivery *delivery)
 {
     EACH (loaded, delivery->run->loaded)
-        if (loaded->unit->mechanism == &sampling_mechanism && loaded->sites.at[0]->address == word_of(delivery, 0))
+        if (loaded->unit->mechanism == &sampling_mechanism &&
+            loaded->sites.at[0]->address == word_of(delivery, 0))
             run_detach(delivery->run, loaded);
 }
 
@@ -270,7 +289,8 @@ static int capture_file(Session *session, const char *path)
     if (fd < 0 || !write_all(fd, header, sizeof header))
         diag_error(session->diagnostics, NOWHERE, "cannot write %s: %s", path, strerror(errno));
     arena_defer_close(session->arena, fd);
-    *table_place(session->arena, &session->captures, arena_strdup(session->arena, path)) = NEW(session->arena, int, fd);
+    *table_place(session->arena, &session->captures, arena_strdup(session->arena, path)) =
+        NEW(session->arena, int, fd);
     return fd;
 }
 
@@ -278,8 +298,10 @@ static void handle_packet(Delivery *delivery)
 {
     Session *session = delivery->run->session;
     const uint64_t *buffer = (const uint64_t *)(delivery->record + delivery->action->fixed_size);
-    uint64_t microseconds = (word_of(delivery, 0) + system_clock(CLOCK_REALTIME) - system_clock(CLOCK_BOOTTIME)) / 1000;
-    uint32_t header[] = {microseconds / 1000000, microseconds % 1000000, *buffer, MAX((int64_t)word_of(delivery, 1), (int64_t)*buffer)};
+    uint64_t microseconds =
+        (word_of(delivery, 0) + system_clock(CLOCK_REALTIME) - system_clock(CLOCK_BOOTTIME)) / 1000;
+    uint32_t header[] = {microseconds / 1000000, microseconds % 1000000, *buffer,
+                         MAX((int64_t)word_of(delivery, 1), (int64_t)*buffer)};
     int fd = capture_file(session, delivery->action->text);
     if (fd >= 0 && (!write_all(fd, header, sizeof header) || !write_all(fd, buffer + 1, *buffer)))
         session->output.error = errno;
@@ -295,19 +317,33 @@ bool bind_handlers(Run *run)
         const char *name;
         void (*handle)(Delivery *);
     } handlers[] = {
-        {"printf", handle_printf}, {"print", handle_print}, {"event", handle_event}, {"errorf", handle_remark}, {"warnf", handle_remark},
-        {"helper_error", handle_helper_error}, {"time", handle_time}, {"join", handle_join}, {"cat", handle_cat}, {"system", handle_system},
-        {"print_map", handle_print_map}, {"map_row", handle_map_row}, {"end_generation", handle_end_generation},
-        {"unwatch", handle_unwatch}, {"packet", handle_packet}, {"wake", handle_wake},
+        {"printf", handle_printf},
+        {"print", handle_print},
+        {"event", handle_event},
+        {"errorf", handle_remark},
+        {"warnf", handle_remark},
+        {"helper_error", handle_helper_error},
+        {"time", handle_time},
+        {"join", handle_join},
+        {"cat", handle_cat},
+        {"system", handle_system},
+        {"print_map", handle_print_map},
+        {"map_row", handle_map_row},
+        {"end_generation", handle_end_generation},
+        {"unwatch", handle_unwatch},
+        {"packet", handle_packet},
+        {"wake", handle_wake},
     };
     const Program *program = run->program;
-    run->handlers = (typeof(run->handlers))arena_alloc(run->arena, program->actions.count * sizeof *run->handlers);
+    run->handlers = (typeof(run->handlers))arena_alloc(run->arena, program->actions.count *
+                                                                       sizeof *run->handlers);
     for (size_t i = 0; i < program->actions.count; i++) {
         for (size_t row = 0; row < COUNT_OF(handlers); row++)
             if (same(handlers[row].name, program->actions.at[i]->handler))
                 run->handlers[i] = handlers[row].handle;
         if (!run->handlers[i])
-            return diag_error(run->session->diagnostics, NOWHERE, "this runtime has no handler '%s'", program->actions.at[i]->handler);
+            return diag_error(run->session->diagnostics, NOWHERE,
+                              "this runtime has no handler '%s'", program->actions.at[i]->handler);
     }
     return true;
 }

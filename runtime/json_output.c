@@ -34,11 +34,15 @@ static void event(Output *output, const Event *hit)
 {
     Text *out = begin(output, "event");
     const Argument *fields = hit->fields;
-    uint64_t microseconds = *(const uint64_t *)fields[EVENT_TIME].data / 1000, faults = *(const uint64_t *)fields[EVENT_FAULTS].data;
-    text_printf(out, "\"data\": {\"time\": %lu.%06lu, \"comm\": ", microseconds / 1000000, microseconds % 1000000);
+    uint64_t microseconds = *(const uint64_t *)fields[EVENT_TIME].data / 1000,
+             faults = *(const uint64_t *)fields[EVENT_FAULTS].data;
+    text_printf(out, "\"data\": {\"time\": %lu.%06lu, \"comm\": ", microseconds / 1000000,
+                microseconds % 1000000);
     render(&output->renderer, &json_style, out, fields[EVENT_COMM].type, fields[EVENT_COMM].data);
-    text_printf(out, ", \"pid\": %lu, \"tid\": %lu", *(const uint64_t *)fields[EVENT_PID].data, *(const uint64_t *)fields[EVENT_TID].data);
-    add_string(out, ", \"probe\": ", names_text(output->renderer.names, *(const uint64_t *)fields[EVENT_NAME].data));
+    text_printf(out, ", \"pid\": %lu, \"tid\": %lu", *(const uint64_t *)fields[EVENT_PID].data,
+                *(const uint64_t *)fields[EVENT_TID].data);
+    add_string(out, ", \"probe\": ",
+               names_text(output->renderer.names, *(const uint64_t *)fields[EVENT_NAME].data));
     text_add(out, ", \"args\": {");
     for (size_t i = EVENT_FETCHES; i < hit->action->fields.count; i++) {
         add_string(out, i > EVENT_FETCHES ? ", " : "", hit->action->fields.at[i].name);
@@ -115,7 +119,8 @@ static void map(Output *output, Arena *arena, const MapView *view)
 
 static void attached(Output *output, size_t probes)
 {
-    text_printf(begin(output, "attached_probes"), "\"count\": %zu, \"data\": {\"probes\": %zu}}\n", probes, probes);
+    text_printf(begin(output, "attached_probes"), "\"count\": %zu, \"data\": {\"probes\": %zu}}\n",
+                probes, probes);
 }
 
 static void add_place(Text *out, Span span)
@@ -128,7 +133,9 @@ static void add_place(Text *out, Span span)
 
 static void remark(Output *output, const Diagnostic *diagnostic, const char *helper, int error)
 {
-    Text *out = begin(output, helper ? "helper_error" : (diagnostic->severity == SEVERITY_ERROR ? "errorf" : "warnf"));
+    Text *out =
+        begin(output, helper ? "helper_error"
+                             : (diagnostic->severity == SEVERITY_ERROR ? "errorf" : "warnf"));
     add_string(out, "\"msg\": ", helper ? strerror(-error) : diagnostic->message);
     if (helper)
         text_printf(out, ", \"helper\": \"%s\", \"retcode\": %d", helper, error);
@@ -144,11 +151,13 @@ static void add_count(Text *out, const char *before, uint64_t count, bool is_kno
         text_add(out, "null");
 }
 
-// bpftrace's parsers add up the `events` of every lost_events line, so only the total has that form.
+// bpftrace's parsers add up the `events` of every lost_events line, so only the total has that
+// form.
 static void loss(Output *output, const Loss *lost)
 {
     bool is_events = lost->is_total && same(lost->what.kind, "events");
-    Text *out = begin(output, is_events ? "lost_events" : (lost->is_total ? "loss" : "loss_started"));
+    Text *out =
+        begin(output, is_events ? "lost_events" : (lost->is_total ? "loss" : "loss_started"));
     add_count(out, "\"count\": ", lost->count, lost->is_known);
     if (is_events)
         text_printf(out, ", \"data\": {\"events\": %lu}", lost->count);
@@ -162,7 +171,8 @@ static void stats(Output *output, const ClauseStats *clause, bool is_first UNUSE
 {
     Text *out = begin(output, "clause_stats");
     add_string(out, "\"data\": {\"clause\": ", clause->name);
-    text_printf(out, ", \"sites\": %lu, \"hits\": %lu, \"ns_per_hit\": %lu", clause->sites, clause->hits, clause->runs ? clause->nanoseconds / clause->runs : 0);
+    text_printf(out, ", \"sites\": %lu, \"hits\": %lu, \"ns_per_hit\": %lu", clause->sites,
+                clause->hits, clause->runs ? clause->nanoseconds / clause->runs : 0);
     add_count(out, ", \"misses\": ", clause->misses, clause->misses_known);
     text_add(out, "}}\n");
 }
@@ -170,7 +180,9 @@ static void stats(Output *output, const ClauseStats *clause, bool is_first UNUSE
 static void benchmark(Output *output, const Benchmark *result, bool is_first UNUSED)
 {
     add_string(begin(output, "benchmark_result"), "\"data\": {", result->name);
-    text_printf(&output->pending, ": {\"average\": %lu, \"iters\": %lu}}}\n", result->nanoseconds, result->iterations);
+    text_printf(&output->pending, ": {\"average\": %lu, \"iters\": %lu}}}\n", result->nanoseconds,
+                result->iterations);
 }
 
-const OutputFormat json_format = {"json", true, message, value, event, map, attached, remark, loss, stats, benchmark};
+const OutputFormat json_format = {"json",   true,   message, value, event,    map,
+                                  attached, remark, loss,    stats, benchmark};

@@ -44,9 +44,12 @@ static const Elf64_Rel **index_relocations(Arena *arena, Elf *elf, size_t sectio
     const Elf64_Rel **index = (const Elf64_Rel **)arena_alloc(arena, count * sizeof(Elf64_Rel *));
     for (Elf_Scn *each = NULL; (each = elf_nextscn(elf, each));) {
         const Elf64_Shdr *header = elf64_getshdr(each);
-        const Elf_Data *data = header->sh_type == SHT_REL && header->sh_info == section ? elf_getdata(each, NULL) : NULL;
+        const Elf_Data *data = header->sh_type == SHT_REL && header->sh_info == section
+                                   ? elf_getdata(each, NULL)
+                                   : NULL;
         for (size_t i = 0; data && i < data->d_size / sizeof(Elf64_Rel); i++)
-            index[((const Elf64_Rel *)data->d_buf)[i].r_offset / 8] = (const Elf64_Rel *)data->d_buf + i;
+            index[((const Elf64_Rel *)data->d_buf)[i].r_offset / 8] =
+                (const Elf64_Rel *)data->d_buf + i;
     }
     return index;
 }
@@ -54,13 +57,17 @@ static const Elf64_Rel **index_relocations(Arena *arena, Elf *elf, size_t sectio
 static void add_functions(Linker *linker, const Module *module, Elf_Scn *section)
 {
     const Elf_Data *code = elf_getdata(section, NULL);
-    const Elf64_Rel **relocations = index_relocations(linker->arena, module->elf, elf_ndxscn(section), code->d_size / 8);
+    const Elf64_Rel **relocations =
+        index_relocations(linker->arena, module->elf, elf_ndxscn(section), code->d_size / 8);
     const Elf64_Sym *symbols = module->symbols->d_buf;
-    for (const Elf64_Sym *symbol = symbols; symbol < symbols + module->symbols->d_size / sizeof *symbol; symbol++) {
+    for (const Elf64_Sym *symbol = symbols;
+         symbol < symbols + module->symbols->d_size / sizeof *symbol; symbol++) {
         if (ELF64_ST_TYPE(symbol->st_info) != STT_FUNC || symbol->st_shndx != elf_ndxscn(section))
             continue;
-        Function *function = NEW(linker->arena, Function, elf_strptr(module->elf, module->names, symbol->st_name), module,
-                                 symbol->st_shndx, symbol->st_value / 8, symbol->st_size / 8, code->d_buf, relocations);
+        Function *function =
+            NEW(linker->arena, Function, elf_strptr(module->elf, module->names, symbol->st_name),
+                module, symbol->st_shndx, symbol->st_value / 8, symbol->st_size / 8, code->d_buf,
+                relocations);
         PUSH(linker->arena, linker->functions, function);
         if (ELF64_ST_BIND(symbol->st_info) != STB_LOCAL)
             *table_place(linker->arena, &linker->by_name, function->name) = function;
@@ -69,7 +76,8 @@ static void add_functions(Linker *linker, const Module *module, Elf_Scn *section
 
 static void add_object(Linker *linker, Program *program, Object object)
 {
-    Module *module = NEW(linker->arena, Module, .elf = elf_memory((char *)object.bytes, object.size));
+    Module *module =
+        NEW(linker->arena, Module, .elf = elf_memory((char *)object.bytes, object.size));
     arena_defer(linker->arena, release_elf, module->elf);
     size_t sections = 0;
     elf_getshdrnum(module->elf, &sections);
@@ -80,14 +88,17 @@ static void add_object(Linker *linker, Program *program, Object object)
             module->names = elf64_getshdr(section)->sh_link;
         }
     }
-    for (Elf_Scn *section = NULL; module->symbols && (section = elf_nextscn(module->elf, section));) {
+    for (Elf_Scn *section = NULL;
+         module->symbols && (section = elf_nextscn(module->elf, section));) {
         const Elf64_Shdr *header = elf64_getshdr(section);
         if (header->sh_size && header->sh_flags & SHF_EXECINSTR) {
             add_functions(linker, module, section);
         } else if (header->sh_size && header->sh_flags & SHF_ALLOC) {
             module->storage_of_section[elf_ndxscn(section)] = (int)program->storages.count;
             PUSH(linker->arena, program->storages,
-                 {"imported_data", BPF_MAP_TYPE_ARRAY, 4, header->sh_size, 1, header->sh_flags & SHF_WRITE ? 0 : BPF_F_RDONLY_PROG, elf_getdata(section, NULL)->d_buf});
+                 {"imported_data", BPF_MAP_TYPE_ARRAY, 4, header->sh_size, 1,
+                  header->sh_flags & SHF_WRITE ? 0 : BPF_F_RDONLY_PROG,
+                  elf_getdata(section, NULL)->d_buf});
         }
     }
 }
@@ -99,7 +110,9 @@ Linker *linker_new(System *system, Arena *arena, Program *program)
     EACH (object, program->objects)
         add_object(linker, program, *object);
     EACH (ready, program->ready)
-        *table_place(arena, &linker->by_name, ready->name) = NEW(arena, Function, ready->name, .count = ready->count, .instructions = ready->instructions);
+        *table_place(arena, &linker->by_name, ready->name) =
+            NEW(arena, Function, ready->name, .count = ready->count,
+                .instructions = ready->instructions);
     return linker;
 }
 
@@ -107,7 +120,8 @@ static bool refers_to_function(const struct bpf_insn *instruction)
 {
     if (instruction->code == (BPF_JMP | BPF_CALL))
         return instruction->src_reg == BPF_PSEUDO_CALL;
-    return instruction->code == (BPF_LD | BPF_IMM | BPF_DW) && instruction->src_reg == BPF_PSEUDO_FUNC;
+    return instruction->code == (BPF_LD | BPF_IMM | BPF_DW) &&
+           instruction->src_reg == BPF_PSEUDO_FUNC;
 }
 
 // Returns the function's first instruction, adding it to the program if it is new.
@@ -125,7 +139,8 @@ static size_t place(Job *job, const Function *function)
         const struct bpf_insn *instruction = &function->instructions[function->first + i];
         PUSH(job->linker->arena, job->linked->instructions, *instruction);
         if (!function->module && refers_to_function(instruction))
-            PUSH(job->linker->arena, job->linked->function_starts, start + i + 1 + instruction->imm);
+            PUSH(job->linker->arena, job->linked->function_starts,
+                 start + i + 1 + instruction->imm);
     }
     return start;
 }
@@ -134,7 +149,8 @@ static bool refer_to(Job *job, size_t at, const Function *target)
 {
     size_t start = place(job, target);
     struct bpf_insn *instruction = &job->linked->instructions.at[at];
-    instruction->src_reg = instruction->code == (BPF_JMP | BPF_CALL) ? BPF_PSEUDO_CALL : BPF_PSEUDO_FUNC;
+    instruction->src_reg =
+        instruction->code == (BPF_JMP | BPF_CALL) ? BPF_PSEUDO_CALL : BPF_PSEUDO_FUNC;
     instruction->imm = (int)start - (int)at - 1;
     return true;
 }
@@ -142,9 +158,11 @@ static bool refer_to(Job *job, size_t at, const Function *target)
 static bool refer_within(Job *job, size_t at, const Module *module, size_t section, size_t first)
 {
     EACH (function, job->linker->functions)
-        if ((*function)->module == module && (*function)->section == section && (*function)->first == first)
+        if ((*function)->module == module && (*function)->section == section &&
+            (*function)->first == first)
             return refer_to(job, at, *function);
-    return diag_error(job->diagnostics, NOWHERE, "imported code calls into the middle of a function");
+    return diag_error(job->diagnostics, NOWHERE,
+                      "imported code calls into the middle of a function");
 }
 
 static bool refer_to_storage(Job *job, size_t at, int storage, int source, uint64_t offset)
@@ -165,11 +183,14 @@ static bool refer_outside(Job *job, size_t at, const char *name)
         return refer_to_storage(job, at, NO_STORAGE, 0, 0);
     bool is_data = starts_with(name, DATA_SYMBOL);
     if (is_data || starts_with(name, STORAGE_SYMBOL))
-        return refer_to_storage(job, at, (int)strtol(strchr(name, '.') + 1, NULL, 10), is_data ? BPF_PSEUDO_MAP_VALUE : BPF_PSEUDO_MAP_FD, 0);
+        return refer_to_storage(job, at, (int)strtol(strchr(name, '.') + 1, NULL, 10),
+                                is_data ? BPF_PSEUDO_MAP_VALUE : BPF_PSEUDO_MAP_FD, 0);
     struct bpf_insn *call = &job->linked->instructions.at[at];
     call->src_reg = BPF_PSEUDO_KFUNC_CALL;
     call->imm = (int)kernel_function_id(job->linker->system, name);
-    return (call->imm && call->code == (BPF_JMP | BPF_CALL)) || diag_error(job->diagnostics, NOWHERE, "neither the script nor the kernel has a function '%s'", name);
+    return (call->imm && call->code == (BPF_JMP | BPF_CALL)) ||
+           diag_error(job->diagnostics, NOWHERE,
+                      "neither the script nor the kernel has a function '%s'", name);
 }
 
 static bool relocate(Job *job, const Function *function, size_t index, size_t at)
@@ -178,13 +199,17 @@ static bool relocate(Job *job, const Function *function, size_t index, size_t at
     const Elf64_Rel *relocation = function->relocations[index];
     const struct bpf_insn *instruction = &function->instructions[index];
     if (!relocation)
-        return !refers_to_function(instruction) || refer_within(job, at, module, function->section, index + 1 + instruction->imm);
-    const Elf64_Sym *symbol = (const Elf64_Sym *)module->symbols->d_buf + ELF64_R_SYM(relocation->r_info);
+        return !refers_to_function(instruction) ||
+               refer_within(job, at, module, function->section, index + 1 + instruction->imm);
+    const Elf64_Sym *symbol =
+        (const Elf64_Sym *)module->symbols->d_buf + ELF64_R_SYM(relocation->r_info);
     if (symbol->st_shndx == SHN_UNDEF)
         return refer_outside(job, at, elf_strptr(module->elf, module->names, symbol->st_name));
     if (module->storage_of_section[symbol->st_shndx])
-        return refer_to_storage(job, at, module->storage_of_section[symbol->st_shndx], BPF_PSEUDO_MAP_VALUE, symbol->st_value);
-    int addend = instruction->code == (BPF_JMP | BPF_CALL) ? instruction->imm + 1 : instruction->imm / 8;
+        return refer_to_storage(job, at, module->storage_of_section[symbol->st_shndx],
+                                BPF_PSEUDO_MAP_VALUE, symbol->st_value);
+    int addend =
+        instruction->code == (BPF_JMP | BPF_CALL) ? instruction->imm + 1 : instruction->imm / 8;
     return refer_within(job, at, module, symbol->st_shndx, symbol->st_value / 8 + addend);
 }
 
@@ -197,7 +222,8 @@ bool link_program(Linker *linker, const char *name, Linked *linked, Diagnostics 
 {
     Job job = {.linker = linker, .linked = linked, .diagnostics = diagnostics};
     place(&job, table_get(&linker->by_name, name));
-    for (size_t next = 0, start = 0; next < job.placed.count; start += job.placed.at[next++]->count) {
+    for (size_t next = 0, start = 0; next < job.placed.count;
+         start += job.placed.at[next++]->count) {
         const Function *function = job.placed.at[next];
         for (size_t i = 0; function->module && i < function->count; i++)
             if (!relocate(&job, function, function->first + i, start + i))

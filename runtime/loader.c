@@ -29,14 +29,17 @@ static void describe_functions(Image *image)
     struct btf *btf = image->btf = btf__new_empty();
     arena_defer(arena, release_btf, btf);
     int integer = btf__add_int(btf, "long", 8, BTF_INT_SIGNED), pointer = btf__add_ptr(btf, 0);
-    int inner = btf__add_func(btf, "subprogram", BTF_FUNC_STATIC, btf__add_func_proto(btf, integer));
+    int inner =
+        btf__add_func(btf, "subprogram", BTF_FUNC_STATIC, btf__add_func_proto(btf, integer));
     int prototype = btf__add_func_proto(btf, integer);
     btf__add_func_param(btf, "ctx", pointer);
     int outer = btf__add_func(btf, image->name, BTF_FUNC_STATIC, prototype);
     btf__load_into_kernel(btf);
-    image->functions = arena_alloc(arena, image->linked.function_starts.count * sizeof *image->functions);
+    image->functions =
+        arena_alloc(arena, image->linked.function_starts.count * sizeof *image->functions);
     for (size_t i = 0; i < image->linked.function_starts.count; i++)
-        image->functions[i] = (struct bpf_func_info){image->linked.function_starts.at[i], i ? inner : outer};
+        image->functions[i] =
+            (struct bpf_func_info){image->linked.function_starts.at[i], i ? inner : outer};
 }
 
 // Returns false if a storage could not be made. `own` gets those that only this copy uses.
@@ -46,9 +49,11 @@ static bool patch(Image *image, const Site *site, Descriptors *own)
     int last_own = NO_STORAGE;
     EACH (each, image->linked.patches) {
         struct bpf_insn *load = &image->linked.instructions.at[each->instruction];
-        const Storage *storage = each->storage == NO_STORAGE ? NULL : &run->program->storages.at[each->storage];
+        const Storage *storage =
+            each->storage == NO_STORAGE ? NULL : &run->program->storages.at[each->storage];
         if (storage && storage->per_load && each->storage != last_own) {
-            PUSH(run->arena, *own, run->storages[last_own = each->storage] = create_storage(run, storage));
+            PUSH(run->arena, *own,
+                 run->storages[last_own = each->storage] = create_storage(run, storage));
             if (LAST(*own) < 0)
                 return false;
         }
@@ -64,14 +69,18 @@ static int try_load(const Image *image, const Site *site, char *log, size_t log_
     const Mechanism *mechanism = image->mechanism;
     int owner = 0;
     bool is_program = false;
-    uint32_t target = mechanism->target ? mechanism->target(image->run->session->system, site, &owner, &is_program) : 0;
-    LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = mechanism->attach_type, .attach_btf_id = target,
-                .attach_prog_fd = is_program ? owner : 0, .attach_btf_obj_fd = is_program ? 0 : owner,
-                .prog_btf_fd = btf__fd(image->btf), .func_info = image->functions,
-                .func_info_cnt = image->linked.function_starts.count, .func_info_rec_size = sizeof *image->functions,
-                .log_level = log != NULL, .log_buf = log, .log_size = log_size);
-    int program = bpf_prog_load(mechanism->program_type, image->name, config_license(&image->run->program->config),
-                                image->linked.instructions.at, image->linked.instructions.count, &options);
+    uint32_t target = mechanism->target ? mechanism->target(image->run->session->system, site,
+                                                            &owner, &is_program)
+                                        : 0;
+    LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = mechanism->attach_type,
+                .attach_btf_id = target, .attach_prog_fd = is_program ? owner : 0,
+                .attach_btf_obj_fd = is_program ? 0 : owner, .prog_btf_fd = btf__fd(image->btf),
+                .func_info = image->functions, .func_info_cnt = image->linked.function_starts.count,
+                .func_info_rec_size = sizeof *image->functions, .log_level = log != NULL,
+                .log_buf = log, .log_size = log_size);
+    int program = bpf_prog_load(
+        mechanism->program_type, image->name, config_license(&image->run->program->config),
+        image->linked.instructions.at, image->linked.instructions.count, &options);
     if (owner)
         close(owner);
     return program;
@@ -92,11 +101,15 @@ static const char *explain(Arena *arena, const char *reason, int error)
     if (!reason)
         return strerror(error);
     if (error == E2BIG || strstr(reason, "too complex") || strstr(reason, "too large"))
-        return "it is too complex for the kernel to verify; use `for` in place of `unroll`, give str() and strncmp() smaller sizes, or split the clause";
+        return "it is too complex for the kernel to verify; use `for` in place of `unroll`, give "
+               "str() and strncmp() smaller sizes, or split the clause";
     if (strstr(reason, "combined stack size"))
-        return "it needs more stack than the kernel allows; nest fewer loops, or put parts of long expressions in variables";
-    if (strstr(reason, "helper call is not allowed") || strstr(reason, "cannot use helper") || strstr(reason, "unknown func"))
-        return arena_printf(arena, "the kernel does not allow one of its builtins in this probe (%s)", reason);
+        return "it needs more stack than the kernel allows; nest fewer loops, or put parts of long "
+               "expressions in variables";
+    if (strstr(reason, "helper call is not allowed") || strstr(reason, "cannot use helper") ||
+        strstr(reason, "unknown func"))
+        return arena_printf(
+            arena, "the kernel does not allow one of its builtins in this probe (%s)", reason);
     return arena_printf(arena, "the kernel says '%s'; -v shows the verifier's log", reason);
 }
 
@@ -108,8 +121,11 @@ bool refuse_site(Run *run, const Site *site, const char *reason)
     if (site->is_exact && policy == MISSING_ERROR)
         return diag_error(diagnostics, site->span, "cannot attach to %s: %s", site->probe, reason);
     if (site->is_exact ? policy == MISSING_WARN : run->session->verbose)
-        diag_warning(diagnostics, site->is_exact ? site->span : NOWHERE, "cannot attach to %s: %s", site->probe, reason);
-    run->first_refusal = run->first_refusal ? run->first_refusal : arena_printf(run->arena, "%s: %s", site->probe, reason);
+        diag_warning(diagnostics, site->is_exact ? site->span : NOWHERE, "cannot attach to %s: %s",
+                     site->probe, reason);
+    run->first_refusal = run->first_refusal
+                             ? run->first_refusal
+                             : arena_printf(run->arena, "%s: %s", site->probe, reason);
     run->left_out += !site->is_exact;
     return true;
 }
@@ -129,11 +145,13 @@ static int load_copy(Image *image, const Site *site)
             close(again);
         if (session->shows_verifier || session->verbose)
             write_all(STDERR_FILENO, log, strlen(log));
-        const char *reason = program < 0 ? arena_strdup(run->arena, explain(scratch, verdict(log), -program)) : NULL;
+        const char *reason =
+            program < 0 ? arena_strdup(run->arena, explain(scratch, verdict(log), -program)) : NULL;
         if (reason && image->mechanism->target && !site->is_exact)
             program = -!refuse_site(run, site, reason);
         else if (reason)
-            program = -!diag_error(session->diagnostics, image->unit->span, "the kernel refuses this clause: %s", reason);
+            program = -!diag_error(session->diagnostics, image->unit->span,
+                                   "the kernel refuses this clause: %s", reason);
         arena_free(scratch);
     } else if (!program) {
         program = -1;
@@ -156,12 +174,14 @@ static bool prepare(Image *image, Linker *linker)
 static bool load_unit(Run *run, Linker *linker, const Unit *unit)
 {
     const Mechanism *mechanism = unit->mechanism;
-    Image main = {run, unit, mechanism, unit->function}, entry = {run, unit, mechanism->entry, unit->entry_function};
+    Image main = {run, unit, mechanism, unit->function},
+          entry = {run, unit, mechanism->entry, unit->entry_function};
     if (!prepare(&main, linker) || (entry.name && !prepare(&entry, linker)))
         return false;
     size_t each = mechanism->cookie == COOKIE_FROM_LOAD ? 1 : unit->sites.count;
     for (size_t first = 0; first < unit->sites.count && !run->session->stopping; first += each) {
-        Loaded loaded = {unit, {unit->sites.at + first, each, each}, load_copy(&main, unit->sites.at[first])};
+        Loaded loaded = {
+            unit, {unit->sites.at + first, each, each}, load_copy(&main, unit->sites.at[first])};
         if (loaded.program > 0 && entry.name)
             loaded.entry_program = load_copy(&entry, unit->sites.at[first]);
         if (loaded.program < 0 || loaded.entry_program < 0)

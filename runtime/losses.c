@@ -5,8 +5,9 @@
 #include "runtime/session.h"
 #include "system/features.h"
 
-static const char missed_message[] = "the kernel skipped a hit, because it came inside another tracing program or a map operation, "
-                                     "or because too many calls were waiting to return";
+static const char missed_message[] =
+    "the kernel skipped a hit, because it came inside another tracing program or a map operation, "
+    "or because too many calls were waiting to return";
 
 // The `missed` fields of struct bpf_link_info, which the oldest supported headers lack.
 static uint64_t link_misses(int link)
@@ -18,7 +19,10 @@ static uint64_t link_misses(int link)
     uint32_t type = info[0], perf_type = info[2];
     if (type == BPF_LINK_TYPE_KPROBE_MULTI)
         return info[4];
-    return type == BPF_LINK_TYPE_PERF_EVENT && (perf_type == PERF_KPROBE || perf_type == PERF_KRETPROBE) ? info[6] : 0;
+    return type == BPF_LINK_TYPE_PERF_EVENT &&
+                   (perf_type == PERF_KPROBE || perf_type == PERF_KRETPROBE)
+               ? info[6]
+               : 0;
 }
 
 static struct bpf_prog_info program_info(int program)
@@ -52,7 +56,8 @@ void note_final_misses(Run *run)
 
 static bool misses_are_counted(const Run *run, const Loaded *loaded)
 {
-    return loaded->unit->mechanism->exclusion != EXCLUDES_TRACING || feature_present(run->session->system, FEATURE_MISS_COUNTS);
+    return loaded->unit->mechanism->exclusion != EXCLUDES_TRACING ||
+           feature_present(run->session->system, FEATURE_MISS_COUNTS);
 }
 
 static Loss loss_of_counter(const Run *run, size_t index, bool is_total)
@@ -64,13 +69,15 @@ static Loss loss_of_counter(const Run *run, size_t index, bool is_total)
 static Loss loss_of_misses(const Run *run, const Loaded *loaded, uint64_t misses, bool is_total)
 {
     Span span = loaded->unit->span;
-    return (Loss){{"missed", span_text(run->arena, span), missed_message, span}, misses, true, is_total};
+    return (Loss){
+        {"missed", span_text(run->arena, span), missed_message, span}, misses, true, is_total};
 }
 
 void report_new_losses(Run *run)
 {
     for (size_t i = 0; i < run->program->counters.count; i++) {
-        if (run->reported[i] || !run->state->counters[i] || same(run->program->counters.at[i].kind, "hits"))
+        if (run->reported[i] || !run->state->counters[i] ||
+            same(run->program->counters.at[i].kind, "hits"))
             continue;
         Loss loss = loss_of_counter(run, i, false);
         run->reported[i] = loss.count;
@@ -95,8 +102,11 @@ const Loaded *run_clause_stats(const Run *run, const Loaded *first, ClauseStats 
 {
     const Loaded *loaded = first;
     *stats = (ClauseStats){.name = span_text(run->arena, first->unit->span), .misses_known = true};
-    for (; loaded < run->loaded.at + run->loaded.count && loaded->unit->clause == first->unit->clause; loaded++) {
-        struct bpf_prog_info info = run->session->shows_stats ? program_info(loaded->program) : (struct bpf_prog_info){0};
+    for (;
+         loaded < run->loaded.at + run->loaded.count && loaded->unit->clause == first->unit->clause;
+         loaded++) {
+        struct bpf_prog_info info =
+            run->session->shows_stats ? program_info(loaded->program) : (struct bpf_prog_info){0};
         stats->sites += loaded->sites.count;
         if (loaded->unit->hit_counter >= 0 && loaded->sites.at == loaded->unit->sites.at)
             stats->hits += run->state->counters[loaded->unit->hit_counter];
@@ -104,7 +114,8 @@ const Loaded *run_clause_stats(const Run *run, const Loaded *first, ClauseStats 
         stats->nanoseconds += info.run_time_ns;
         stats->misses += loaded->misses;
         const Mechanism *mechanism = loaded->unit->mechanism;
-        stats->misses_known &= !(mechanism->is_return || run->session->shows_stats) || misses_are_counted(run, loaded);
+        stats->misses_known &=
+            !(mechanism->is_return || run->session->shows_stats) || misses_are_counted(run, loaded);
     }
     return loaded;
 }
@@ -116,7 +127,8 @@ void report_total_losses(Run *run)
         if (loss.count && !same(loss.what.kind, "hits"))
             output_loss(&run->session->output, &loss);
     }
-    for (const Loaded *next, *loaded = run->loaded.at; loaded && loaded < run->loaded.at + run->loaded.count; loaded = next) {
+    for (const Loaded *next, *loaded = run->loaded.at;
+         loaded && loaded < run->loaded.at + run->loaded.count; loaded = next) {
         ClauseStats stats;
         next = run_clause_stats(run, loaded, &stats);
         Loss loss = loss_of_misses(run, loaded, stats.misses, true);
@@ -124,6 +136,7 @@ void report_total_losses(Run *run)
         if (stats.misses || (!stats.misses_known && loaded->unit->mechanism->is_return))
             output_loss(&run->session->output, &loss);
         if (run->session->shows_stats)
-            run->session->output.format->stats(&run->session->output, &stats, loaded == run->loaded.at);
+            run->session->output.format->stats(&run->session->output, &stats,
+                                               loaded == run->loaded.at);
     }
 }

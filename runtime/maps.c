@@ -23,8 +23,10 @@ static Batches read_batches(Arena *arena, const MapStore *store, int fd)
     uint32_t room = MAX(BATCH_BYTES / plan->entry_size, SMALLEST_BATCH), position = 0;
     bool has_keys = fd >= 0 && (fd != store->overflow || store->header->spilled);
     for (int error = !has_keys; !error;) {
-        Batch batch = {arena_alloc(arena, (size_t)room * plan->hash_key_size), arena_alloc(arena, (size_t)room * plan->entry_size), room};
-        error = bpf_map_lookup_batch(fd, batches.count ? &position : NULL, &position, batch.keys, batch.entries, &batch.count, NULL);
+        Batch batch = {arena_alloc(arena, (size_t)room * plan->hash_key_size),
+                       arena_alloc(arena, (size_t)room * plan->entry_size), room};
+        error = bpf_map_lookup_batch(fd, batches.count ? &position : NULL, &position, batch.keys,
+                                     batch.entries, &batch.count, NULL);
         if (!error || error == -ENOENT)
             PUSH(arena, batches, batch);
     }
@@ -45,7 +47,8 @@ static size_t slot_count(const MapStore *store)
 static uint64_t *slot_at(const MapStore *store, size_t index)
 {
     const MapPlan *plan = &store->plan;
-    return (uint64_t *)((char *)(store->header + 1) + index / plan->slots * plan->cpu_stride + index % plan->slots * plan->slot_size);
+    return (uint64_t *)((char *)(store->header + 1) + index / plan->slots * plan->cpu_stride +
+                        index % plan->slots * plan->slot_size);
 }
 
 MapView map_view(const MapStore *store)
@@ -60,7 +63,8 @@ static Table read_slots(Arena *arena, const MapStore *store, uint64_t generation
     Table merged = {0};
     for (size_t i = 0; i < slot_count(store); i++) {
         const uint64_t *slot = slot_at(store, i), *value = slot + 1 + plan->hash_key_size / 8;
-        if (!__atomic_load_n(slot, __ATOMIC_ACQUIRE) || generation_of(plan, (const char *)(slot + 1)) != generation)
+        if (!__atomic_load_n(slot, __ATOMIC_ACQUIRE) ||
+            generation_of(plan, (const char *)(slot + 1)) != generation)
             continue;
         void **place = table_place_bytes(arena, &merged, slot + 1, plan->hash_key_size);
         if (*place)
@@ -71,7 +75,8 @@ static Table read_slots(Arena *arena, const MapStore *store, uint64_t generation
     return merged;
 }
 
-static void add_rows(Arena *arena, const MapStore *store, int fd, uint64_t generation, Table *earlier, MapView *view)
+static void add_rows(Arena *arena, const MapStore *store, int fd, uint64_t generation,
+                     Table *earlier, MapView *view)
 {
     const MapPlan *plan = &store->plan;
     Batches batches = read_batches(arena, store, fd);
@@ -79,22 +84,32 @@ static void add_rows(Arena *arena, const MapStore *store, int fd, uint64_t gener
     EACH (batch, batches)
         most += batch->count;
     Row *rows = arena_alloc(arena, most * sizeof *rows);
-    view->rows.at = view->rows.count ? memcpy(rows, view->rows.at, view->rows.count * sizeof *rows) : rows;
+    view->rows.at =
+        view->rows.count ? memcpy(rows, view->rows.at, view->rows.count * sizeof *rows) : rows;
     view->rows.capacity = most;
     EACH (batch, batches) {
         for (size_t i = 0; i < batch->count; i++) {
-            char *hash_key = batch->keys + i * plan->hash_key_size, *entry = batch->entries + i * plan->entry_size;
+            char *hash_key = batch->keys + i * plan->hash_key_size,
+                 *entry = batch->entries + i * plan->entry_size;
             if (generation_of(plan, hash_key) != generation)
                 continue;
-            // Two CPUs can add one key to both tables at the moment that the reserve has room again.
-            uint64_t *twin = fd == store->overflow ? table_get_bytes(&earlier[1], hash_key, plan->hash_key_size) : NULL;
-            const uint64_t *cached = twin ? (uint64_t *)entry : table_get_bytes(&earlier[0], hash_key, plan->hash_key_size);
+            // Two CPUs can add one key to both tables at the moment that the reserve has room
+            // again.
+            uint64_t *twin = fd == store->overflow
+                                 ? table_get_bytes(&earlier[1], hash_key, plan->hash_key_size)
+                                 : NULL;
+            const uint64_t *cached =
+                twin ? (uint64_t *)entry
+                     : table_get_bytes(&earlier[0], hash_key, plan->hash_key_size);
             if (cached && plan->value->kind == TY_AGGREGATE)
                 aggregate_merge(plan->value, twin ? twin : (uint64_t *)entry, cached);
             if (fd == store->reserve && store->header->spilled)
                 *table_place_bytes(arena, &earlier[1], hash_key, plan->hash_key_size) = entry;
             if (!twin)
-                rows[view->rows.count++] = (Row){plan->has_digest ? entry + plan->value_size : hash_key + (plan->has_generations ? 8 : 0), (uint64_t *)entry, 0};
+                rows[view->rows.count++] =
+                    (Row){plan->has_digest ? entry + plan->value_size
+                                           : hash_key + (plan->has_generations ? 8 : 0),
+                          (uint64_t *)entry, 0};
         }
     }
 }
@@ -118,13 +133,15 @@ static void carry_over(const MapStore *store, const char *hash_key, char *entry,
     memcpy(scratch, hash_key, plan->hash_key_size);
     scratch[0] += plan->has_generations;
     memset(entry, 0, plan->value_size);
-    if (bpf_map_update_elem(store->reserve, scratch, entry, BPF_NOEXIST) == -E2BIG && store->overflow >= 0) {
+    if (bpf_map_update_elem(store->reserve, scratch, entry, BPF_NOEXIST) == -E2BIG &&
+        store->overflow >= 0) {
         store->header->spilled = true;
         bpf_map_update_elem(store->overflow, scratch, entry, BPF_NOEXIST);
     }
 }
 
-static void reap_table(Arena *arena, const MapStore *store, int fd, const Batches *batches, uint64_t generation, bool keep_keys)
+static void reap_table(Arena *arena, const MapStore *store, int fd, const Batches *batches,
+                       uint64_t generation, bool keep_keys)
 {
     const MapPlan *plan = &store->plan;
     uint64_t *scratch = arena_alloc(arena, plan->hash_key_size);
@@ -133,7 +150,8 @@ static void reap_table(Arena *arena, const MapStore *store, int fd, const Batche
         uint32_t count = 0;
         for (size_t i = 0; i < batch->count; i++)
             if (generation_of(plan, batch->keys + i * plan->hash_key_size) <= generation)
-                memcpy(doomed + (size_t)count++ * plan->hash_key_size, batch->keys + i * plan->hash_key_size, plan->hash_key_size);
+                memcpy(doomed + (size_t)count++ * plan->hash_key_size,
+                       batch->keys + i * plan->hash_key_size, plan->hash_key_size);
         // The kernel stops at a key that is already gone.
         for (uint32_t done = 0, deleted; done < count; done += deleted + 1) {
             deleted = count - done;
@@ -141,7 +159,8 @@ static void reap_table(Arena *arena, const MapStore *store, int fd, const Batche
         }
         for (size_t i = 0; keep_keys && i < batch->count; i++)
             if (generation_of(plan, batch->keys + i * plan->hash_key_size) == generation)
-                carry_over(store, batch->keys + i * plan->hash_key_size, batch->entries + i * plan->entry_size, scratch);
+                carry_over(store, batch->keys + i * plan->hash_key_size,
+                           batch->entries + i * plan->entry_size, scratch);
     }
 }
 
@@ -156,8 +175,10 @@ void map_reap(MapStore *store, uint64_t generation, bool keep_keys)
         __atomic_store_n(slot, keep_keys && !plan->hash_key_size, __ATOMIC_RELEASE);
     }
     Arena *arena = arena_new();
-    Batches reserve = read_batches(arena, store, store->reserve), overflow = read_batches(arena, store, store->overflow);
-    bool carries = keep_keys && !(plan->has_generations && plan->is_observed); // else the program has
+    Batches reserve = read_batches(arena, store, store->reserve),
+            overflow = read_batches(arena, store, store->overflow);
+    bool carries =
+        keep_keys && !(plan->has_generations && plan->is_observed); // else the program has
     reap_table(arena, store, store->reserve, &reserve, generation, carries);
     reap_table(arena, store, store->overflow, &overflow, generation, carries);
     arena_free(arena);
@@ -179,7 +200,8 @@ static int compare_keys(const Type *type, const char *a, const char *b)
     }
     if (!type_is_scalar(type))
         return memcmp(a, b, type_is_wide(type) ? sizeof(StackHeader) : type->size);
-    return type->is_signed ? ORDER(*(const int64_t *)a, *(const int64_t *)b) : ORDER(*(const uint64_t *)a, *(const uint64_t *)b);
+    return type->is_signed ? ORDER(*(const int64_t *)a, *(const int64_t *)b)
+                           : ORDER(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
 static int compare_rows(const void *left, const void *right, void *key_type)
@@ -192,7 +214,8 @@ void map_view_sort(MapView *view)
 {
     const Summary *summary = summary_of(view->value);
     EACH (row, view->rows)
-        row->rank = summary->rank(view->value, row->value) ^ (uint64_t)rank_is_signed(view->value) << 63;
+        row->rank = summary->rank(view->value, row->value) ^ (uint64_t)rank_is_signed(view->value)
+                                                                 << 63;
     if (view->key && view->rows.count > 1)
         qsort_r(view->rows.at, view->rows.count, sizeof(Row), compare_rows, (void *)view->key);
     if (view->top && view->top < view->rows.count) {

@@ -8,8 +8,9 @@
 #include "runtime/session.h"
 
 #define FUNCTIONS(X) \
-    X(MHD_start_daemon) X(MHD_stop_daemon) X(MHD_run) X(MHD_get_daemon_info) X(MHD_create_response_from_buffer) \
-    X(MHD_add_response_header) X(MHD_queue_response) X(MHD_destroy_response)
+    X(MHD_start_daemon) \
+    X(MHD_stop_daemon) X(MHD_run) X(MHD_get_daemon_info) X(MHD_create_response_from_buffer) \
+        X(MHD_add_response_header) X(MHD_queue_response) X(MHD_destroy_response)
 
 enum { MOST_CLIENTS = 32, CLIENT_SECONDS = 30 };
 
@@ -32,7 +33,8 @@ static void add_loss(Arena *arena, Text *out, Counter what, size_t index, uint64
 
 static void add_losses(const Session *session, Arena *arena, Text *out)
 {
-    text_add(out, "# HELP sonde_losses_total Updates, lines and hits that sonde could not record.\n# TYPE sonde_losses_total counter\n");
+    text_add(out, "# HELP sonde_losses_total Updates, lines and hits that sonde could not "
+                  "record.\n# TYPE sonde_losses_total counter\n");
     EACH (each, session->runs) {
         const Run *run = *each;
         for (size_t i = 0; i < run->program->counters.count; i++)
@@ -40,7 +42,9 @@ static void add_losses(const Session *session, Arena *arena, Text *out)
                 add_loss(arena, out, run->program->counters.at[i], i, run->state->counters[i]);
         EACH (loaded, run->loaded)
             if (loaded->link_count)
-                add_loss(arena, out, (Counter){"missed", loaded->sites.at[0]->probe, NULL, loaded->unit->span}, loaded - run->loaded.at, loaded->misses);
+                add_loss(arena, out,
+                         (Counter){"missed", loaded->sites.at[0]->probe, NULL, loaded->unit->span},
+                         loaded - run->loaded.at, loaded->misses);
     }
 }
 
@@ -58,8 +62,10 @@ static void describe_session(const Session *session, Text *out)
     arena_free(arena);
 }
 
-static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url, const char *method,
-                              const char *version UNUSED, const char *upload UNUSED, size_t *upload_size UNUSED, void **state UNUSED)
+static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
+                              const char *method, const char *version UNUSED,
+                              const char *upload UNUSED, size_t *upload_size UNUSED,
+                              void **state UNUSED)
 {
     const Session *session = context;
     const struct Metrics *http = session->metrics;
@@ -69,12 +75,15 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
         describe_session(session, &body);
     else
         text_add(&body, "The metrics are at /metrics.\n");
-    struct MHD_Response *response = http->MHD_create_response_from_buffer(body.length, body.bytes, MHD_RESPMEM_MUST_COPY);
+    struct MHD_Response *response =
+        http->MHD_create_response_from_buffer(body.length, body.bytes, MHD_RESPMEM_MUST_COPY);
     text_free(&body);
     if (!response)
         return MHD_NO;
-    http->MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
-    enum MHD_Result result = http->MHD_queue_response(connection, found ? MHD_HTTP_OK : MHD_HTTP_NOT_FOUND, response);
+    http->MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                                  "text/plain; version=0.0.4; charset=utf-8");
+    enum MHD_Result result =
+        http->MHD_queue_response(connection, found ? MHD_HTTP_OK : MHD_HTTP_NOT_FOUND, response);
     http->MHD_destroy_response(response);
     return result;
 }
@@ -89,26 +98,37 @@ bool metrics_open(Session *session, const char *address)
 {
     void *library = dlopen("libmicrohttpd.so.12", RTLD_NOW);
     if (!library)
-        return diag_error(session->diagnostics, NOWHERE, "--metrics needs libmicrohttpd: %s", dlerror());
+        return diag_error(session->diagnostics, NOWHERE, "--metrics needs libmicrohttpd: %s",
+                          dlerror());
     struct Metrics *http = arena_alloc(session->arena, sizeof *http);
 #define LOOK_UP(name) http->name = (typeof(http->name))dlsym(library, #name);
     FUNCTIONS(LOOK_UP)
     const char *colon = strrchr(address, ':'), *port = colon ? colon + 1 : address;
     size_t bracket = *address == '[';
-    const char *host = colon && colon > address + 2 * bracket ? arena_strndup(session->arena, address + bracket, colon - address - 2 * bracket) : "127.0.0.1";
+    const char *host =
+        colon && colon > address + 2 * bracket
+            ? arena_strndup(session->arena, address + bracket, colon - address - 2 * bracket)
+            : "127.0.0.1";
     uint64_t number;
     struct addrinfo *found;
     int error = parse_number(port, &number) && number - 1 < UINT16_MAX
-                    ? getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, &found)
+                    ? getaddrinfo(host, port,
+                                  &(struct addrinfo){.ai_socktype = SOCK_STREAM,
+                                                     .ai_flags = AI_NUMERICSERV},
+                                  &found)
                     : EAI_SERVICE;
     if (error)
-        return diag_error(session->diagnostics, NOWHERE, "--metrics takes [HOST:]PORT, not '%s': %s", address, gai_strerror(error));
-    http->daemon = http->MHD_start_daemon(MHD_USE_EPOLL | (found->ai_family == AF_INET6 ? MHD_USE_IPv6 : 0), 0, NULL, NULL, answer, session,
-                                          MHD_OPTION_SOCK_ADDR, found->ai_addr, MHD_OPTION_CONNECTION_LIMIT, MOST_CLIENTS,
-                                          MHD_OPTION_CONNECTION_TIMEOUT, CLIENT_SECONDS, MHD_OPTION_END);
+        return diag_error(session->diagnostics, NOWHERE,
+                          "--metrics takes [HOST:]PORT, not '%s': %s", address,
+                          gai_strerror(error));
+    http->daemon = http->MHD_start_daemon(
+        MHD_USE_EPOLL | (found->ai_family == AF_INET6 ? MHD_USE_IPv6 : 0), 0, NULL, NULL, answer,
+        session, MHD_OPTION_SOCK_ADDR, found->ai_addr, MHD_OPTION_CONNECTION_LIMIT, MOST_CLIENTS,
+        MHD_OPTION_CONNECTION_TIMEOUT, CLIENT_SECONDS, MHD_OPTION_END);
     freeaddrinfo(found);
     if (!http->daemon)
-        return diag_error(session->diagnostics, NOWHERE, "cannot listen on %s port %s: %s", host, port, strerror(errno));
+        return diag_error(session->diagnostics, NOWHERE, "cannot listen on %s port %s: %s", host,
+                          port, strerror(errno));
     arena_defer(session->arena, stop, session->metrics = http);
     return true;
 }

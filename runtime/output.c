@@ -8,7 +8,8 @@ enum { FLUSH_SIZE = 64 << 10, LINES_PER_SECOND = 100 };
 
 const OutputFormat *output_format_named(const char *name)
 {
-    static const OutputFormat *const formats[] = {&text_format, &json_format, &folded_format, &flamegraph_format};
+    static const OutputFormat *const formats[] = {&text_format, &json_format, &folded_format,
+                                                  &flamegraph_format};
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         if (same(formats[i]->name, name))
             return formats[i];
@@ -20,7 +21,9 @@ static void own_up(Output *output)
     uint64_t count = output->not_shown;
     output->not_shown = 0;
     if (count)
-        output_printf(output, "not_shown", "(%lu more line%s not shown; a file or a pipe gets them all)\n", count, count == 1 ? "" : "s");
+        output_printf(output, "not_shown",
+                      "(%lu more line%s not shown; a file or a pipe gets them all)\n", count,
+                      count == 1 ? "" : "s");
 }
 
 static void start_second(Output *output)
@@ -173,7 +176,9 @@ Argument row_number(const MapView *view, const Row *row, uint64_t *room)
         return (Argument){type, row->value};
     *room = summary_of(type)->rank(type, row->value);
     if (view->divisor)
-        *room = rank_is_signed(type) && view->divisor <= INT64_MAX ? (uint64_t)((int64_t)*room / (int64_t)view->divisor) : *room / view->divisor;
+        *room = rank_is_signed(type) && view->divisor <= INT64_MAX
+                    ? (uint64_t)((int64_t)*room / (int64_t)view->divisor)
+                    : *room / view->divisor;
     return (Argument){type_integer(8, rank_is_signed(type)), room};
 }
 
@@ -181,7 +186,8 @@ void render_figures(const Style *style, Text *out, const Reading *reading)
 {
     text_add(out, style->record.open);
     EACH (figure, reading->figures) {
-        text_printf(out, "%s%s%s%s", figure == reading->figures.at ? "" : style->record.between, style->before_name, figure->name, style->after_name);
+        text_printf(out, "%s%s%s%s", figure == reading->figures.at ? "" : style->record.between,
+                    style->before_name, figure->name, style->after_name);
         text_integer(out, figure->value, figure->is_signed);
     }
     text_add(out, style->record.close);

@@ -11,7 +11,8 @@
 
 enum { SECOND = 1000000000 };
 
-static void present_symbol(const Renderer *renderer, Text *out, const StackHeader *owner, uint64_t address)
+static void present_symbol(const Renderer *renderer, Text *out, const StackHeader *owner,
+                           uint64_t address)
 {
     Arena *arena = arena_new();
     StackFrames frames = {0};
@@ -80,7 +81,9 @@ void present_time(Text *out, const char *format, uint64_t nanoseconds)
 // The distance between the clocks is kept, so that the same moment always prints the same.
 static void present_timestamp(const Renderer *renderer, Text *out, const uint64_t *words)
 {
-    uint64_t *offset = &renderer->symbolizer->clock_offsets[words[2] % COUNT_OF(renderer->symbolizer->clock_offsets)];
+    uint64_t *offset =
+        &renderer->symbolizer
+             ->clock_offsets[words[2] % COUNT_OF(renderer->symbolizer->clock_offsets)];
     uint64_t now = system_clock(CLOCK_REALTIME) - system_clock((clockid_t)words[2]);
     const uint64_t tolerance = 10000000; // more than the noise of reading two clocks
     if (now - *offset + tolerance > 2 * tolerance)
@@ -92,10 +95,12 @@ static void find_cgroup(Text *out, const char *label, char *root, uint64_t id)
 {
     FTS *tree = fts_open((char *[]){root, NULL}, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
     const FTSENT *entry = NULL;
-    while (tree && (entry = fts_read(tree)) && (entry->fts_info != FTS_D || entry->fts_statp->st_ino != id))
+    while (tree && (entry = fts_read(tree)) &&
+           (entry->fts_info != FTS_D || entry->fts_statp->st_ino != id))
         ;
     if (entry)
-        text_printf(out, "%s%s:%s", out->length ? "," : "", label, entry->fts_level ? entry->fts_path + strlen(root) : "/");
+        text_printf(out, "%s%s:%s", out->length ? "," : "", label,
+                    entry->fts_level ? entry->fts_path + strlen(root) : "/");
     if (tree)
         fts_close(tree);
 }
@@ -106,7 +111,8 @@ static void present_cgroup_path(const Renderer *renderer, Text *out, const uint6
         FILE *mounts = setmntent("/proc/self/mounts", "re");
         for (const struct mntent *mount; mounts && (mount = getmntent(mounts));) {
             const char *label = version == 2 ? "unified" : strrchr(mount->mnt_dir, '/') + 1;
-            if (same(mount->mnt_type, version == 2 ? "cgroup2" : "cgroup") && wildcard_match(names_text(renderer->names, words[1]), label))
+            if (same(mount->mnt_type, version == 2 ? "cgroup2" : "cgroup") &&
+                wildcard_match(names_text(renderer->names, words[1]), label))
                 find_cgroup(out, label, mount->mnt_dir, words[0]);
         }
         if (mounts)
@@ -120,8 +126,13 @@ void present_opaque(const Renderer *renderer, Text *out, const Type *type, const
         const char *name;
         void (*present)(const Renderer *, Text *, const uint64_t *);
     } presenters[] = {
-        {"ksym", present_ksym},       {"usym", present_usym},           {"username", present_username},       {"inet", present_inet},
-        {"macaddr", present_macaddr}, {"timestamp", present_timestamp}, {"cgroup_path", present_cgroup_path},
+        {"ksym", present_ksym},
+        {"usym", present_usym},
+        {"username", present_username},
+        {"inet", present_inet},
+        {"macaddr", present_macaddr},
+        {"timestamp", present_timestamp},
+        {"cgroup_path", present_cgroup_path},
     };
     for (size_t i = 0; i < COUNT_OF(presenters); i++)
         if (same(presenters[i].name, type->name))
@@ -149,12 +160,14 @@ static void present_frame(Text *out, const StackFrame *frame, StackMode mode)
     text_char(out, '\n');
 }
 
-static void present_address(const Renderer *renderer, Text *out, const Type *type, const void *stack, uint64_t address)
+static void present_address(const Renderer *renderer, Text *out, const Type *type,
+                            const void *stack, uint64_t address)
 {
     Placed placed;
     const unsigned char *id;
     int length = 0;
-    if (type->stack_mode == STACK_BUILD_ID && type->space == SPACE_USER && spaces_find(renderer->symbolizer->spaces, stack, address, &placed) && placed.binary)
+    if (type->stack_mode == STACK_BUILD_ID && type->space == SPACE_USER &&
+        spaces_find(renderer->symbolizer->spaces, stack, address, &placed) && placed.binary)
         length = dwfl_module_build_id(placed.binary->module, &id, &(GElf_Addr){0});
     for (int i = 0; i < length; i++)
         text_printf(out, "%02x", id[i]);
@@ -165,8 +178,12 @@ void present_stack(const Renderer *renderer, Text *out, const Type *type, const 
 {
     Arena *arena = arena_new();
     bool is_symbolic = type->stack_mode == STACK_BPFTRACE || type->stack_mode == STACK_PERF;
-    StackFrames frames = is_symbolic ? stack_frames(renderer->symbolizer, renderer->config, arena, type, data) : (StackFrames){0};
-    ReturnAddresses addresses = is_symbolic ? (ReturnAddresses){0} : stack_addresses(renderer->symbolizer, arena, type, data);
+    StackFrames frames =
+        is_symbolic ? stack_frames(renderer->symbolizer, renderer->config, arena, type, data)
+                    : (StackFrames){0};
+    ReturnAddresses addresses = is_symbolic
+                                    ? (ReturnAddresses){0}
+                                    : stack_addresses(renderer->symbolizer, arena, type, data);
     if (frames.count || addresses.count)
         text_char(out, '\n');
     EACH (frame, frames)

@@ -19,18 +19,23 @@ static void render_gfp(Text *out, uint64_t flags)
         {"GFP_DMA", "DMA"},
         {"GFP_DMA32", "DMA32"},
     };
-    static const char *const bits[] = {"DMA", "HIGHMEM", "DMA32", "MOVABLE", "RECLAIMABLE", "HIGH", "IO", "FS", "ZERO", NULL, "DIRECT_RECLAIM",
-                                       "KSWAPD_RECLAIM", "WRITE", "NOWARN", "RETRY_MAYFAIL", "NOFAIL", "NORETRY", "MEMALLOC", "COMP",
-                                       "NOMEMALLOC", "HARDWALL", "THISNODE", "ACCOUNT", "ZEROTAGS"};
+    static const char *const bits[] = {
+        "DMA",   "HIGHMEM",    "DMA32",         "MOVABLE",  "RECLAIMABLE",    "HIGH",
+        "IO",    "FS",         "ZERO",          NULL,       "DIRECT_RECLAIM", "KSWAPD_RECLAIM",
+        "WRITE", "NOWARN",     "RETRY_MAYFAIL", "NOFAIL",   "NORETRY",        "MEMALLOC",
+        "COMP",  "NOMEMALLOC", "HARDWALL",      "THISNODE", "ACCOUNT",        "ZEROTAGS"};
     size_t start = out->length;
     for (size_t i = 0; i < COUNT_OF(names) + COUNT_OF(bits); i++) {
         bool is_single = i >= COUNT_OF(names);
         uint64_t mask = 0;
         for (size_t bit = 0; bit < COUNT_OF(bits); bit++)
-            mask |= (uint64_t)(bits[bit] && (is_single ? bit == i - COUNT_OF(names) : is_word_in(bits[bit], names[i][1]))) << bit;
+            mask |= (uint64_t)(bits[bit] && (is_single ? bit == i - COUNT_OF(names)
+                                                       : is_word_in(bits[bit], names[i][1])))
+                    << bit;
         if (!mask || (flags & mask) != mask)
             continue;
-        text_printf(out, "%s%s%s", out->length > start ? "|" : "", is_single ? "__GFP_" : "", is_single ? bits[i - COUNT_OF(names)] : names[i][0]);
+        text_printf(out, "%s%s%s", out->length > start ? "|" : "", is_single ? "__GFP_" : "",
+                    is_single ? bits[i - COUNT_OF(names)] : names[i][0]);
         flags &= ~mask;
     }
     if (flags || out->length == start)
@@ -38,7 +43,8 @@ static void render_gfp(Text *out, uint64_t flags)
 }
 
 // Returns whether it has also padded the field.
-static bool render_number(const Renderer *renderer, Text *out, const FormatPiece *piece, uint64_t value)
+static bool render_number(const Renderer *renderer, Text *out, const FormatPiece *piece,
+                          uint64_t value)
 {
     char conversion = piece->conversion;
     bool is_signed = conversion == 'd' || conversion == 'i';
@@ -53,7 +59,8 @@ static bool render_number(const Renderer *renderer, Text *out, const FormatPiece
     } else {
         char format[32];
         snprintf(format, sizeof format, "%%%.8s*.*l%c", piece->flags, conversion);
-        text_printf(out, format, piece->width < 0 ? 0 : piece->width, piece->precision, type_wrap(type_integer(piece->bytes, is_signed), value));
+        text_printf(out, format, piece->width < 0 ? 0 : piece->width, piece->precision,
+                    type_wrap(type_integer(piece->bytes, is_signed), value));
         return true;
     }
     return false;
@@ -72,7 +79,8 @@ static void pad(Text *out, size_t start, const FormatPiece *piece)
     }
 }
 
-static void render_piece(const Renderer *renderer, Text *out, const FormatPiece *piece, Argument argument)
+static void render_piece(const Renderer *renderer, Text *out, const FormatPiece *piece,
+                         Argument argument)
 {
     size_t start = out->length;
     if (piece->conversion == 'r')
@@ -81,7 +89,8 @@ static void render_piece(const Renderer *renderer, Text *out, const FormatPiece 
         render(renderer, &plain_style, out, argument.type, argument.data);
     else if (render_number(renderer, out, piece, read_integer(argument.type, argument.data)))
         return;
-    if (piece->conversion == 's' && piece->precision >= 0 && out->length - start > (size_t)piece->precision)
+    if (piece->conversion == 's' && piece->precision >= 0 &&
+        out->length - start > (size_t)piece->precision)
         out->length = start + piece->precision;
     pad(out, start, piece);
 }
@@ -96,7 +105,8 @@ static char open_quote(const char *command, size_t length)
             at++;
         } else if (quote ? *at == quote : *at == '\'' || *at == '"') {
             quote = quote ? '\0' : *at;
-        } else if (*at == '(' && depth < sizeof outer && (!quote || (quote == '"' && at[-1] == '$'))) {
+        } else if (*at == '(' && depth < sizeof outer &&
+                   (!quote || (quote == '"' && at[-1] == '$'))) {
             outer[depth++] = quote;
             quote = '\0';
         } else if (*at == ')' && !quote && depth) {
@@ -114,14 +124,16 @@ static void refer_to_parameter(Text *out, size_t number)
     text_printf(out, quote == '\'' ? "'\"${%zu}\"'" : (quote ? "${%zu}" : "\"${%zu}\""), number);
 }
 
-void render_format(const Renderer *renderer, Text *out, const Format *format, const Argument *arguments, ShellWords *shell)
+void render_format(const Renderer *renderer, Text *out, const Format *format,
+                   const Argument *arguments, ShellWords *shell)
 {
     for (size_t i = 0; i < format->count; i++) {
         const FormatPiece *piece = &format->at[i];
         text_append(out, piece->literal, piece->literal_length);
         if (!piece->conversion)
             return;
-        bool is_traced = shell && strchr("src", piece->conversion) && !arguments[i].type->from_script;
+        bool is_traced =
+            shell && strchr("src", piece->conversion) && !arguments[i].type->from_script;
         if (!is_traced) {
             render_piece(renderer, out, piece, arguments[i]);
             continue;

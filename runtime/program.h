@@ -18,8 +18,8 @@ typedef struct {
     const char *name;
     enum bpf_map_type type;
     uint32_t key_size, value_size, entries, flags;
-    const void *contents; // of the first value
-    bool per_load;        // each loaded copy of a program has its own
+    const void *contents;   // of the first value
+    bool per_load;          // each loaded copy of a program has its own
     const PerfEvent *event; // fills a perf event array
     bool event_follows_task;
     const char *path; // of the cgroup that fills a cgroup array

@@ -6,7 +6,8 @@
 void prometheus_label(Text *out, const char *name, const char *value)
 {
     text_printf(out, "%s%s=\"", out->length ? "," : "", name);
-    for (size_t size, length = strlen(value); length; value += MAX(size, 1), length -= MAX(size, 1)) {
+    for (size_t size, length = strlen(value); length;
+         value += MAX(size, 1), length -= MAX(size, 1)) {
         size = (unsigned char)*value < 0x80 ? 1 : utf8_character(value, length, &(uint32_t){0});
         if (!size) // a label must be UTF-8
             text_printf(out, "\\\\x%02x", (unsigned char)*value);
@@ -27,18 +28,21 @@ static Strings label_names(Arena *arena, const MapView *view, size_t count)
         const char *name = view->key_names.count == count ? view->key_names.at[i] : "";
         if (type_is_record(view->key))
             name = view->key->fields.at[i].name;
-        if (!*name || starts_with(name, "__") || starts_with(name, "key") || is_word_in(name, "le quantile job instance") || !table_add(arena, &taken, name))
+        if (!*name || starts_with(name, "__") || starts_with(name, "key") ||
+            is_word_in(name, "le quantile job instance") || !table_add(arena, &taken, name))
             name = count == 1 ? "key" : arena_printf(arena, "key%zu", i);
         PUSH(arena, names, name);
     }
     return names;
 }
 
-static const char *labels_of(const Renderer *renderer, Arena *arena, const MapView *view, const Strings *names, const Row *row)
+static const char *labels_of(const Renderer *renderer, Arena *arena, const MapView *view,
+                             const Strings *names, const Row *row)
 {
     Text labels = {0};
     for (size_t i = 0; i < names->count; i++) {
-        Field part = view->key->kind == TY_TUPLE ? view->key->fields.at[i] : (Field){.type = view->key};
+        Field part =
+            view->key->kind == TY_TUPLE ? view->key->fields.at[i] : (Field){.type = view->key};
         Text value = {0};
         render(renderer, &plain_style, &value, part.type, row->key + part.offset);
         prometheus_label(&labels, names->at[i], text_finish(&value, arena));
@@ -51,20 +55,29 @@ typedef struct {
     const char *name, *labels;
 } Series;
 
-static void add_sample(const Series *series, const char *suffix, const char *extra, uint64_t value, bool is_signed)
+static void add_sample(const Series *series, const char *suffix, const char *extra, uint64_t value,
+                       bool is_signed)
 {
     bool any = *series->labels || *extra;
-    text_printf(series->out, "%s%s%s%s%s%s%s ", series->name, suffix, any ? "{" : "", series->labels, *series->labels && *extra ? "," : "", extra, any ? "}" : "");
+    text_printf(series->out, "%s%s%s%s%s%s%s ", series->name, suffix, any ? "{" : "",
+                series->labels, *series->labels && *extra ? "," : "", extra, any ? "}" : "");
     text_integer(series->out, value, is_signed);
     text_char(series->out, '\n');
 }
 
 // A histogram has no _sum, because the map does not keep one.
-static void add_reading(Arena *arena, const Series *series, const Type *type, const Reading *reading)
+static void add_reading(Arena *arena, const Series *series, const Type *type,
+                        const Reading *reading)
 {
     static const char *const figures[][3] = {
-        {"count", "_count", ""},          {"total", "_sum", ""},            {"min", "", "quantile=\"0\""},      {"p50", "", "quantile=\"0.5\""},
-        {"p90", "", "quantile=\"0.9\""}, {"p99", "", "quantile=\"0.99\""}, {"p999", "", "quantile=\"0.999\""}, {"max", "", "quantile=\"1\""},
+        {"count", "_count", ""},
+        {"total", "_sum", ""},
+        {"min", "", "quantile=\"0\""},
+        {"p50", "", "quantile=\"0.5\""},
+        {"p90", "", "quantile=\"0.9\""},
+        {"p99", "", "quantile=\"0.99\""},
+        {"p999", "", "quantile=\"0.999\""},
+        {"max", "", "quantile=\"1\""},
     };
     EACH (figure, reading->figures)
         for (size_t i = 0; i < COUNT_OF(figures); i++)
@@ -78,7 +91,8 @@ static void add_reading(Arena *arena, const Series *series, const Type *type, co
     EACH (bucket, reading->buckets) {
         total += bucket->count;
         if (bucket->has_most)
-            add_sample(series, "_bucket", arena_printf(arena, "le=\"%ld\"", bucket->most), total, false);
+            add_sample(series, "_bucket", arena_printf(arena, "le=\"%ld\"", bucket->most), total,
+                       false);
     }
     add_sample(series, "_bucket", "le=\"+Inf\"", total, false);
     add_sample(series, "_count", "", total, false);
@@ -95,10 +109,16 @@ void prometheus_map(const Renderer *renderer, Arena *arena, const MapView *view,
     if (view->value->kind != TY_AGGREGATE && !type_is_integral(view->value))
         return;
     bool needs_suffix = same(summary->metric_type, "counter") && !ends_with(view->name, "_total");
-    const char *name = arena_printf(arena, "sonde_%s%s", view->name[1] ? view->name + 1 : "map", needs_suffix ? "_total" : "");
-    text_printf(out, "# HELP %s The map %s.\n# TYPE %s %s\n", name, view->name, name, summary->metric_type);
-    Strings names = view->key ? label_names(arena, view, view->key->kind == TY_TUPLE ? view->key->fields.count : 1) : (Strings){0};
-    // Different keys can print alike, such as two addresses in one function, but a series must be unique.
+    const char *name = arena_printf(arena, "sonde_%s%s", view->name[1] ? view->name + 1 : "map",
+                                    needs_suffix ? "_total" : "");
+    text_printf(out, "# HELP %s The map %s.\n# TYPE %s %s\n", name, view->name, name,
+                summary->metric_type);
+    Strings names =
+        view->key
+            ? label_names(arena, view, view->key->kind == TY_TUPLE ? view->key->fields.count : 1)
+            : (Strings){0};
+    // Different keys can print alike, such as two addresses in one function, but a series must be
+    // unique.
     Table seen = {0};
     VEC(Labelled) rows = {0};
     EACH (row, view->rows) {
@@ -119,6 +139,7 @@ void prometheus_map(const Renderer *renderer, Arena *arena, const MapView *view,
         if (summary->read)
             add_reading(arena, &series, view->value, &reading);
         else
-            add_sample(&series, "", "", summary->rank(view->value, each->row.value), rank_is_signed(view->value));
+            add_sample(&series, "", "", summary->rank(view->value, each->row.value),
+                       rank_is_signed(view->value));
     }
 }

@@ -29,7 +29,8 @@ static void escape(Text *out, const char *bytes, size_t length, bool quoted)
     }
 }
 
-static void plain_text(const Renderer *renderer, Text *out, const char *bytes, size_t length, bool is_traced)
+static void plain_text(const Renderer *renderer, Text *out, const char *bytes, size_t length,
+                       bool is_traced)
 {
     if (is_traced && renderer->for_terminal)
         escape(out, bytes, length, false);
@@ -37,7 +38,8 @@ static void plain_text(const Renderer *renderer, Text *out, const char *bytes, s
         text_append(out, bytes, length);
 }
 
-static void quoted_text(const Renderer *renderer UNUSED, Text *out, const char *bytes, size_t length, bool is_traced UNUSED)
+static void quoted_text(const Renderer *renderer UNUSED, Text *out, const char *bytes,
+                        size_t length, bool is_traced UNUSED)
 {
     text_char(out, '"');
     escape(out, bytes, length, true);
@@ -70,7 +72,8 @@ void json_quote(Text *out, const char *bytes, size_t length)
     text_char(out, '"');
 }
 
-static void json_text(const Renderer *renderer UNUSED, Text *out, const char *bytes, size_t length, bool is_traced UNUSED)
+static void json_text(const Renderer *renderer UNUSED, Text *out, const char *bytes, size_t length,
+                      bool is_traced UNUSED)
 {
     json_quote(out, bytes, length);
 }
@@ -80,7 +83,8 @@ static void json_text(const Renderer *renderer UNUSED, Text *out, const char *by
 const Style plain_style = {{"(", ", ", ")"}, TEXT_PUNCTUATION, plain_text};
 const Style quoted_style = {{"(", ", ", ")"}, TEXT_PUNCTUATION, quoted_text};
 const Style key_style = {{"(", ",", ")"}, TEXT_PUNCTUATION, plain_text};
-const Style json_style = {{"[", ",", "]"}, {"[", ",", "]"}, {"{", ", ", "}"}, "\"", "\": ", "null", true, json_text};
+const Style json_style = {
+    {"[", ",", "]"}, {"[", ",", "]"}, {"{", ", ", "}"}, "\"", "\": ", "null", true, json_text};
 
 uint64_t read_integer(const Type *type, const void *data)
 {
@@ -97,7 +101,8 @@ static uint64_t read_bits(const Field *field, const char *data)
     unsigned __int128 bits = 0;
     memcpy(&bits, data + field->offset, (field->bit_offset + field->bit_width + 7) / 8);
     uint64_t top = (uint64_t)(bits >> field->bit_offset) << (64 - field->bit_width);
-    return field->type->is_signed ? (uint64_t)((int64_t)top >> (64 - field->bit_width)) : top >> (64 - field->bit_width);
+    return field->type->is_signed ? (uint64_t)((int64_t)top >> (64 - field->bit_width))
+                                  : top >> (64 - field->bit_width);
 }
 
 void render_buffer(Text *out, const Type *type, const void *data, char variant)
@@ -122,10 +127,12 @@ typedef struct {
 
 static void walk(Walk *state, const Type *type, const char *data);
 
-static void walk_fields(Walk *state, const Type *type, const char *data, const char *between, bool *first)
+static void walk_fields(Walk *state, const Type *type, const char *data, const char *between,
+                        bool *first)
 {
     EACH (field, *type_fields(type)) {
-        size_t size = field->bit_width ? (field->bit_offset + field->bit_width + 7U) / 8 : field->type->size;
+        size_t size =
+            field->bit_width ? (field->bit_offset + field->bit_width + 7U) / 8 : field->type->size;
         if (type->kind == TY_STRUCT && (uint64_t)field->offset + size > type->size)
             continue; // corrupt debug information
         if (same(field->name, "")) {
@@ -137,10 +144,12 @@ static void walk_fields(Walk *state, const Type *type, const char *data, const c
         text_add(state->out, *first ? "" : between);
         *first = false;
         if (field->name)
-            text_printf(state->out, "%s%s%s", state->style->before_name, field->name, state->style->after_name);
+            text_printf(state->out, "%s%s%s", state->style->before_name, field->name,
+                        state->style->after_name);
         uint64_t bits = field->bit_width ? read_bits(field, data) : 0;
         bool is_bits = field->bit_width && type_is_integral(field->type);
-        walk(state, field->bit_width && !is_bits ? &type_uint64 : field->type, field->bit_width ? (const char *)&bits : data + field->offset);
+        walk(state, field->bit_width && !is_bits ? &type_uint64 : field->type,
+             field->bit_width ? (const char *)&bits : data + field->offset);
     }
 }
 
@@ -175,9 +184,12 @@ static void walk_presented(Walk *state, const Type *type, const char *data)
     if (type->kind == TY_BUFFER)
         render_buffer(&text, type, data, 0);
     else
-        (type->kind == TY_STACK ? present_stack : present_opaque)(state->renderer, &text, type, data);
+        (type->kind == TY_STACK ? present_stack : present_opaque)(state->renderer, &text, type,
+                                                                  data);
     bool needs_no_quotes = state->style == &quoted_style && type->kind != TY_BUFFER;
-    (needs_no_quotes ? plain_text : state->style->text)(state->renderer, state->out, text_string(&text), text.length, !same(type->name, "timestamp"));
+    (needs_no_quotes ? plain_text : state->style->text)(state->renderer, state->out,
+                                                        text_string(&text), text.length,
+                                                        !same(type->name, "timestamp"));
     text_free(&text);
 }
 
@@ -192,7 +204,8 @@ static void walk_scalar(Walk *state, const Type *type, uint64_t value)
         state->style->text(state->renderer, state->out, name, strlen(name), true);
     } else if (name) {
         text_add(state->out, name);
-    } else if (type->kind == TY_POINTER && !plain && !(type->acts_as_integer && state->style != &quoted_style)) {
+    } else if (type->kind == TY_POINTER && !plain &&
+               !(type->acts_as_integer && state->style != &quoted_style)) {
         text_printf(state->out, "0x%lx", value);
     } else {
         text_integer(state->out, value, type->is_signed);
@@ -202,17 +215,21 @@ static void walk_scalar(Walk *state, const Type *type, uint64_t value)
 static void walk(Walk *state, const Type *type, const char *data)
 {
     const Style *style = state->style;
-    bool is_text = type->kind == TY_ARRAY && type->target->is_char && !same(type->target->name, "unsigned char");
+    bool is_text = type->kind == TY_ARRAY && type->target->is_char &&
+                   !same(type->target->name, "unsigned char");
     if (type_is_scalar(type)) {
         walk_scalar(state, type, read_integer(type, data));
     } else if (type->kind == TY_STRING || is_text) {
         walk_string(state, type, data);
     } else if (type->kind == TY_ARRAY) {
-        walk_elements(state, type->target, data, type->target->size ? type->size / type->target->size : 0);
+        walk_elements(state, type->target, data,
+                      type->target->size ? type->size / type->target->size : 0);
     } else if (type->kind == TY_BUFFER && style->numbers_only) {
         walk_elements(state, &type_uint8, data + 8, MIN(*(const uint64_t *)data, type->size - 8));
-    } else if ((type->kind == TY_STRUCT || type->kind == TY_TUPLE) && state->depth < DEEPEST_VALUE) {
-        const Brackets *brackets = type->kind == TY_TUPLE && !type_is_record(type) ? &style->tuple : &style->record;
+    } else if ((type->kind == TY_STRUCT || type->kind == TY_TUPLE) &&
+               state->depth < DEEPEST_VALUE) {
+        const Brackets *brackets =
+            type->kind == TY_TUPLE && !type_is_record(type) ? &style->tuple : &style->record;
         text_add(state->out, brackets->open);
         state->depth++;
         walk_fields(state, type, data, brackets->between, &(bool){true});
@@ -225,12 +242,14 @@ static void walk(Walk *state, const Type *type, const char *data)
     }
 }
 
-void render(const Renderer *renderer, const Style *style, Text *out, const Type *type, const void *data)
+void render(const Renderer *renderer, const Style *style, Text *out, const Type *type,
+            const void *data)
 {
     walk(&(Walk){renderer, style, out, 0}, type, data);
 }
 
-void render_key(const Renderer *renderer, const Style *style, Text *out, const Type *type, const void *data)
+void render_key(const Renderer *renderer, const Style *style, Text *out, const Type *type,
+                const void *data)
 {
     Walk state = {renderer, style, out, 0};
     if (type->kind == TY_TUPLE && !type_is_record(type))

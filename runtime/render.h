@@ -18,17 +18,20 @@ typedef struct {
 typedef struct {
     Brackets tuple, array, record;
     const char *before_name, *after_name;
-    const char *unknown;  // for a floating-point member
-    bool numbers_only;    // pointers, enums and buffers are numbers
+    const char *unknown; // for a floating-point member
+    bool numbers_only;   // pointers, enums and buffers are numbers
     // `is_traced` is false for text that the script itself wrote.
-    void (*text)(const Renderer *renderer, Text *out, const char *bytes, size_t length, bool is_traced);
+    void (*text)(const Renderer *renderer, Text *out, const char *bytes, size_t length,
+                 bool is_traced);
 } Style;
 
 extern const Style plain_style, quoted_style, key_style, json_style;
 
-void render(const Renderer *renderer, const Style *style, Text *out, const Type *type, const void *data);
+void render(const Renderer *renderer, const Style *style, Text *out, const Type *type,
+            const void *data);
 // A map's key: a tuple's elements have no brackets around them.
-void render_key(const Renderer *renderer, const Style *style, Text *out, const Type *type, const void *data);
+void render_key(const Renderer *renderer, const Style *style, Text *out, const Type *type,
+                const void *data);
 uint64_t read_integer(const Type *type, const void *data);
 // `variant` is 0, 'x' or 'h', as after %r.
 void render_buffer(Text *out, const Type *type, const void *data, char variant);
@@ -54,4 +57,5 @@ typedef struct {
 } ShellWords;
 
 // `shell` is NULL unless the result is a shell command.
-void render_format(const Renderer *renderer, Text *out, const Format *format, const Argument *arguments, ShellWords *shell);
+void render_format(const Renderer *renderer, Text *out, const Format *format,
+                   const Argument *arguments, ShellWords *shell);

@@ -26,7 +26,8 @@ static bool open_ring(Run *run)
 {
     run->ring = ring_buffer__new(run->storages[STORAGE_RING], deliver, run, NULL);
     arena_defer(run->arena, release_ring, run->ring);
-    return run->ring || diag_error(run->session->diagnostics, NOWHERE, "cannot open the ring buffer: %s", strerror(errno));
+    return run->ring || diag_error(run->session->diagnostics, NOWHERE,
+                                   "cannot open the ring buffer: %s", strerror(errno));
 }
 
 bool run_consume(Run *run, size_t most)
@@ -45,7 +46,8 @@ Run *run_open(Session *session, Arena *arena, Program *program)
     Progress *progress = progress_begin("Attaching");
     bool ready = bind_handlers(run) && load_program(run) && open_ring(run) && attach_program(run);
     if (ready && program->needs_address_spaces)
-        spaces_track(session->output.renderer.symbolizer->spaces, session->follows ? 0 : session->pid);
+        spaces_track(session->output.renderer.symbolizer->spaces,
+                     session->follows ? 0 : session->pid);
     progress_end(progress);
     PUSH(session->arena, session->runs, run);
     if (ready)
@@ -68,11 +70,13 @@ int fire_program(int program, uint32_t *result)
 static int iterate(Run *run, const Loaded *loaded)
 {
     if (loaded->sites.at[0]->path) {
-        diag_note(run->session->diagnostics, NOWHERE, "Program pinned to %s", loaded->sites.at[0]->path);
+        diag_note(run->session->diagnostics, NOWHERE, "Program pinned to %s",
+                  loaded->sites.at[0]->path);
         return 0;
     }
     char byte;
-    int file = loaded->link_count ? bpf_iter_create(run->attacher.links.at[loaded->first_link]) : -ENOENT;
+    int file =
+        loaded->link_count ? bpf_iter_create(run->attacher.links.at[loaded->first_link]) : -ENOENT;
     // The kernel stops after a million objects that wrote nothing, and goes on when asked again.
     while (file >= 0 && read(file, &byte, 1) < 0 && errno == EAGAIN)
         run_consume(run, SIZE_MAX);
@@ -85,11 +89,14 @@ void run_fire(Run *run, Trigger trigger, uint64_t number)
     if (trigger == TRIGGER_END)
         run->state->exit_request = 0; // an `end` clause may exit too, with a status of its own
     EACH (loaded, run->loaded) {
-        if (loaded->unit->mechanism->trigger != trigger || loaded->sites.at[0]->number != number || loaded->is_detached || run->state->exit_request)
+        if (loaded->unit->mechanism->trigger != trigger || loaded->sites.at[0]->number != number ||
+            loaded->is_detached || run->state->exit_request)
             continue;
-        int error = trigger == TRIGGER_ITERATOR ? iterate(run, loaded) : fire_program(loaded->program, NULL);
+        int error = trigger == TRIGGER_ITERATOR ? iterate(run, loaded)
+                                                : fire_program(loaded->program, NULL);
         if (error)
-            diag_error(run->session->diagnostics, loaded->unit->span, "cannot run this clause: %s", strerror(-error));
+            diag_error(run->session->diagnostics, loaded->unit->span, "cannot run this clause: %s",
+                       strerror(-error));
         run_consume(run, SIZE_MAX);
     }
     if (trigger == TRIGGER_END && !run->state->exit_request)
@@ -106,7 +113,8 @@ void run_start(Run *run)
     note_miss_baseline(run);
     run->state->live = true;
     EACH (loaded, run->loaded)
-        run->is_live |= loaded->unit->mechanism->trigger <= TRIGGER_SIGNAL && loaded->unit->mechanism->trigger != TRIGGER_ITERATOR;
+        run->is_live |= loaded->unit->mechanism->trigger <= TRIGGER_SIGNAL &&
+                        loaded->unit->mechanism->trigger != TRIGGER_ITERATOR;
     timers_start(run);
     run_fire(run, TRIGGER_ITERATOR, 0);
 }
@@ -127,7 +135,9 @@ void run_stop(Run *run)
     run->is_live = false;
     run_consume(run, SIZE_MAX);
     if (run->session->skipped_commands)
-        diag_warning(run->session->diagnostics, NOWHERE, "%zu system() commands were still waiting, and were not run", run->session->skipped_commands);
+        diag_warning(run->session->diagnostics, NOWHERE,
+                     "%zu system() commands were still waiting, and were not run",
+                     run->session->skipped_commands);
     run->is_ending = true;
     run_fire(run, TRIGGER_END, 0);
 }

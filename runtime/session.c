@@ -32,7 +32,8 @@ bool session_open(Session *session)
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         struct sigaction action;
         // Under nohup, a hang-up stays ignored.
-        if (numbers[i] != SIGHUP || sigaction(SIGHUP, NULL, &action) || action.sa_handler != SIG_IGN)
+        if (numbers[i] != SIGHUP || sigaction(SIGHUP, NULL, &action) ||
+            action.sa_handler != SIG_IGN)
             sigaddset(&wanted, numbers[i]);
     }
     sigprocmask(SIG_BLOCK, &wanted, NULL);
@@ -41,7 +42,8 @@ bool session_open(Session *session)
     arena_defer_close(session->arena, session->signals);
     session->pidfd = session->pid ? (int)syscall(SYS_pidfd_open, session->pid, 0) : -1;
     if (session->pid && session->pidfd < 0)
-        return diag_error(session->diagnostics, NOWHERE, "cannot trace process %d: %s", session->pid, strerror(errno));
+        return diag_error(session->diagnostics, NOWHERE, "cannot trace process %d: %s",
+                          session->pid, strerror(errno));
     return true;
 }
 
@@ -117,7 +119,8 @@ static int choose_timeout(Session *session, uint64_t now)
     }
     uint64_t timeout = quiet < BUSY_FOR ? BUSY_PERIOD : (was_asleep ? IDLE_PERIOD : DROWSY_PERIOD);
     if (session->wake_time)
-        timeout = MIN(timeout, session->wake_time > now ? (session->wake_time - now) / MILLISECOND + 1 : 0);
+        timeout = MIN(timeout,
+                      session->wake_time > now ? (session->wake_time - now) / MILLISECOND + 1 : 0);
     return (int)timeout;
 }
 
@@ -125,11 +128,16 @@ bool session_wait(Session *session, int extra)
 {
     enum { EXTRA, SIGNALS, PROCESS, CHILD, METRICS, SPACES, RINGS };
     Spaces *spaces = session->output.renderer.symbolizer->spaces;
-    int fixed[RINGS] = {extra, session->signals, session->pidfd, session->child.pid ? session->child.pidfd : -1,
-                        metrics_descriptor(session), spaces_descriptor(spaces)};
+    int fixed[RINGS] = {extra,
+                        session->signals,
+                        session->pidfd,
+                        session->child.pid ? session->child.pidfd : -1,
+                        metrics_descriptor(session),
+                        spaces_descriptor(spaces)};
     struct pollfd waits[RINGS + session->runs.count];
     for (size_t i = 0; i < COUNT_OF(waits); i++)
-        waits[i] = (struct pollfd){i < RINGS ? fixed[i] : session->runs.at[i - RINGS]->storages[STORAGE_RING], POLLIN, 0};
+        waits[i] = (struct pollfd){
+            i < RINGS ? fixed[i] : session->runs.at[i - RINGS]->storages[STORAGE_RING], POLLIN, 0};
     poll(waits, COUNT_OF(waits), choose_timeout(session, system_clock(CLOCK_MONOTONIC)));
     if (waits[SPACES].revents)
         spaces_update(spaces);
@@ -139,7 +147,7 @@ bool session_wait(Session *session, int extra)
     if (waits[SIGNALS].revents)
         session_read_signals(session);
     metrics_serve(session);
-    session->stopping |= waits[PROCESS].revents || waits[CHILD].revents ;
+    session->stopping |= waits[PROCESS].revents || waits[CHILD].revents;
     finish_turn(session);
     return waits[EXTRA].revents;
 }

@@ -59,9 +59,9 @@ struct Session {
     int pidfd, signals, barrier, barrier_inner, stop_signal;
     bool follows; // so the probes cannot be bound to the one process
     bool quiet, verbose, shows_verifier, shows_stats;
-    bool stopping; // because of a signal, or because the process has ended
+    bool stopping;                   // because of a signal, or because the process has ended
     uint64_t wake_time, last_record; // CLOCK_MONOTONIC; session_wait returns by the first, if set
-    size_t skipped_commands; // of system(), after a signal
+    size_t skipped_commands;         // of system(), after a signal
     Table captures;
     struct Metrics *metrics;
 };
@@ -70,7 +70,8 @@ struct Session {
 // Blocks the signals that the session reads.
 bool session_open(Session *session);
 void session_close(Session *session);
-// Waits for something to happen, and handles it. Returns whether `extra`, which may be -1, is readable.
+// Waits for something to happen, and handles it. Returns whether `extra`, which may be -1, is
+// readable.
 bool session_wait(Session *session, int extra);
 // Handles all records that are waiting, and flushes the output.
 void session_drain(Session *session);

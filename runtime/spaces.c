@@ -61,7 +61,8 @@ static const char *root_of(Spaces *spaces, Arena *scratch, uint32_t pid, const c
 {
     struct statx ours, theirs;
     const char *path = arena_printf(scratch, "/proc/%u/root", pid);
-    if (statx(AT_FDCWD, path, 0, STATX_INO | STATX_MNT_ID, &theirs) || statx(AT_FDCWD, "/", 0, STATX_INO | STATX_MNT_ID, &ours))
+    if (statx(AT_FDCWD, path, 0, STATX_INO | STATX_MNT_ID, &theirs) ||
+        statx(AT_FDCWD, "/", 0, STATX_INO | STATX_MNT_ID, &ours))
         return otherwise;
     if (theirs.stx_mnt_id == ours.stx_mnt_id && theirs.stx_ino == ours.stx_ino)
         return "";
@@ -71,7 +72,8 @@ static const char *root_of(Spaces *spaces, Arena *scratch, uint32_t pid, const c
     if (fd >= 0) {
         arena_defer_close(spaces->arena, fd);
         root = arena_printf(spaces->arena, "/proc/self/fd/%d", fd);
-        *table_place(spaces->arena, &spaces->roots, arena_strdup(spaces->arena, identity)) = (void *)root;
+        *table_place(spaces->arena, &spaces->roots, arena_strdup(spaces->arena, identity)) =
+            (void *)root;
     }
     return root ? root : otherwise;
 }
@@ -79,7 +81,8 @@ static const char *root_of(Spaces *spaces, Arena *scratch, uint32_t pid, const c
 static Image *begin_image(Spaces *spaces, uint32_t pid, Region *regions, const char *root)
 {
     Image *image = NEW(spaces->arena, Image, regions, root, false, image_of(spaces, pid));
-    *table_place_bytes(spaces->arena, &spaces->images, NEW(spaces->arena, uint32_t, pid), sizeof pid) = image;
+    *table_place_bytes(spaces->arena, &spaces->images, NEW(spaces->arena, uint32_t, pid),
+                       sizeof pid) = image;
     return image;
 }
 
@@ -93,17 +96,21 @@ static const char *keep_path(Spaces *spaces, const char *path)
 
 static void add_region(Spaces *spaces, Arena *scratch, Image *image, uint32_t pid, Mapping mapping)
 {
-    const char *route = ends_with(mapping.path, " (deleted)") ? arena_printf(scratch, "/proc/%u/map_files/%lx-%lx", pid, mapping.start, mapping.end)
-                                                              : arena_printf(scratch, "%s%s", image->root, mapping.path);
+    const char *route =
+        ends_with(mapping.path, " (deleted)")
+            ? arena_printf(scratch, "/proc/%u/map_files/%lx-%lx", pid, mapping.start, mapping.end)
+            : arena_printf(scratch, "%s%s", image->root, mapping.path);
     mapping.path = keep_path(spaces, mapping.path);
-    image->regions = NEW(spaces->arena, Region, mapping, keep_path(spaces, route), .older = image->regions);
+    image->regions =
+        NEW(spaces->arena, Region, mapping, keep_path(spaces, route), .older = image->regions);
 }
 
 static void read_process(Spaces *spaces, uint32_t pid)
 {
     Arena *scratch = arena_new();
     Mappings mappings = process_mappings(scratch, (pid_t)pid);
-    Image *image = mappings.count ? begin_image(spaces, pid, NULL, root_of(spaces, scratch, pid, "")) : NULL;
+    Image *image =
+        mappings.count ? begin_image(spaces, pid, NULL, root_of(spaces, scratch, pid, "")) : NULL;
     EACH (mapping, mappings)
         add_region(spaces, scratch, image, pid, *mapping);
     arena_free(scratch);
@@ -116,8 +123,17 @@ static void unmap_buffer(void *buffer)
 
 static void open_buffer(Spaces *spaces, pid_t only, int cpu)
 {
-    struct perf_event_attr attr = {.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .sample_type = PERF_SAMPLE_TIME, .inherit = only != 0,
-                                   .mmap = 1, .comm = 1, .task = 1, .watermark = 1, .sample_id_all = 1, .comm_exec = 1, .wakeup_watermark = PAGE};
+    struct perf_event_attr attr = {.type = PERF_TYPE_SOFTWARE,
+                                   .config = PERF_COUNT_SW_DUMMY,
+                                   .sample_type = PERF_SAMPLE_TIME,
+                                   .inherit = only != 0,
+                                   .mmap = 1,
+                                   .comm = 1,
+                                   .task = 1,
+                                   .watermark = 1,
+                                   .sample_id_all = 1,
+                                   .comm_exec = 1,
+                                   .wakeup_watermark = PAGE};
     int fd = perf_open(attr, only ? only : -1, cpu);
     if (fd < 0)
         return;
@@ -127,7 +143,8 @@ static void open_buffer(Spaces *spaces, pid_t only, int cpu)
         return;
     arena_defer(spaces->arena, unmap_buffer, buffer);
     PUSH(spaces->arena, spaces->buffers, buffer);
-    epoll_ctl(spaces->poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN | EPOLLET});
+    epoll_ctl(spaces->poller, EPOLL_CTL_ADD, fd,
+              &(struct epoll_event){.events = EPOLLIN | EPOLLET});
 }
 
 void spaces_track(Spaces *spaces, pid_t only)
@@ -160,14 +177,18 @@ static int by_time(const void *a, const void *b)
 
 static void apply(Spaces *spaces, Arena *scratch, const SideRecord *record)
 {
-    Image *image = image_of(spaces, record->header.type == PERF_RECORD_FORK ? record->other : record->pid);
+    Image *image =
+        image_of(spaces, record->header.type == PERF_RECORD_FORK ? record->other : record->pid);
     const char *root = image ? image->root : "";
     if (record->header.type == PERF_RECORD_FORK && record->pid != record->other)
         begin_image(spaces, record->pid, image ? image->regions : NULL, root);
     if (record->header.type == PERF_RECORD_COMM && record->header.misc & PERF_RECORD_MISC_COMM_EXEC)
         begin_image(spaces, record->pid, NULL, root_of(spaces, scratch, record->pid, root));
-    if (record->header.type == PERF_RECORD_MMAP && image && record->path[0] == '/' && record->path[1] != '/')
-        add_region(spaces, scratch, image, record->pid, (Mapping){record->start, record->start + record->length, record->offset, record->path});
+    if (record->header.type == PERF_RECORD_MMAP && image && record->path[0] == '/' &&
+        record->path[1] != '/')
+        add_region(
+            spaces, scratch, image, record->pid,
+            (Mapping){record->start, record->start + record->length, record->offset, record->path});
 }
 
 void spaces_update(Spaces *spaces)
@@ -200,7 +221,8 @@ static Region *region_at(const Image *image, uint64_t address)
 }
 
 // Of the programs that have had this process id, the newest whose code ends where this one's did.
-static Region *find_region(const Spaces *spaces, const StackHeader *owner, uint64_t address, Image **matched)
+static Region *find_region(const Spaces *spaces, const StackHeader *owner, uint64_t address,
+                           Image **matched)
 {
     for (Image *image = image_of(spaces, owner->pid); image; image = image->older) {
         const Region *code = region_at(image, owner->image - 1);
@@ -234,7 +256,8 @@ bool spaces_find(Spaces *spaces, const StackHeader *owner, uint64_t address, Pla
     if (!region->was_opened)
         region->binary = binary_open(spaces->system, region->route);
     region->was_opened = true;
-    *placed = (Placed){region->binary, region->mapping.path, address - region->mapping.start + region->mapping.offset, 0};
+    *placed = (Placed){region->binary, region->mapping.path,
+                       address - region->mapping.start + region->mapping.offset, 0};
     if (placed->binary && !binary_address_of(placed->binary, placed->offset, &placed->address))
         placed->binary = NULL;
     return true;

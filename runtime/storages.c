@@ -22,19 +22,24 @@ static bool fill_events(Run *run, const Storage *storage, int map)
     pid_t task = session->child.pid ? session->child.pid : session->pid;
     struct perf_event_attr attr = storage->event->attr;
     int error = -ENOENT, filled = 0;
-    for (uint32_t i = 0; i < storage->entries && (error == -ENOENT || error == -ENODEV || error >= 0); i++) {
+    for (uint32_t i = 0;
+         i < storage->entries && (error == -ENOENT || error == -ENODEV || error >= 0); i++) {
         if (!storage->event_follows_task && !perf_event_covers(storage->event, (int)i))
             continue;
-        error = storage->event_follows_task ? perf_open(attr, task, -1) : perf_open(attr, -1, (int)i);
+        error =
+            storage->event_follows_task ? perf_open(attr, task, -1) : perf_open(attr, -1, (int)i);
         if (error >= 0)
             arena_defer_close(run->arena, error); // closing it would stop the count
         if (error >= 0 && bpf_map_update_elem(map, &i, &error, BPF_ANY))
-            return diag_error(session->diagnostics, NOWHERE, "the kernel cannot read '%s' from BPF: %s", storage->event->name, strerror(errno));
+            return diag_error(session->diagnostics, NOWHERE,
+                              "the kernel cannot read '%s' from BPF: %s", storage->event->name,
+                              strerror(errno));
         filled += error >= 0;
     }
     if (filled && (error >= 0 || error == -ENODEV))
         return true;
-    return diag_error(session->diagnostics, NOWHERE, "cannot count '%s': %s", storage->event->name, perf_explain(&attr, -error));
+    return diag_error(session->diagnostics, NOWHERE, "cannot count '%s': %s", storage->event->name,
+                      perf_explain(&attr, -error));
 }
 
 static bool fill(Run *run, const Storage *storage, int map)
@@ -42,10 +47,11 @@ static bool fill(Run *run, const Storage *storage, int map)
     if (storage->event)
         return fill_events(run, storage, map);
     if (storage->path && !store_descriptor(map, 0, open(storage->path, O_RDONLY | O_CLOEXEC)))
-        return diag_error(run->session->diagnostics, NOWHERE, "%s is not a version 2 cgroup: %s", storage->path, strerror(errno));
+        return diag_error(run->session->diagnostics, NOWHERE, "%s is not a version 2 cgroup: %s",
+                          storage->path, strerror(errno));
     if (storage->contents)
         bpf_map_update_elem(map, &(uint32_t){0}, storage->contents, BPF_ANY);
-    if (storage->contents && storage->flags & BPF_F_RDONLY_PROG )
+    if (storage->contents && storage->flags & BPF_F_RDONLY_PROG)
         bpf_map_freeze(map); // helpers insist on it for format strings
     return true;
 }
@@ -56,10 +62,13 @@ int create_storage(Run *run, const Storage *storage)
     for (size_t i = 0; i + 1 < sizeof name && storage->name[i]; i++)
         name[i] = isalnum((unsigned char)storage->name[i]) ? storage->name[i] : '_';
     LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = storage->flags);
-    int map = bpf_map_create(storage->type, name, storage->key_size, storage->value_size, storage->entries, &options);
+    int map = bpf_map_create(storage->type, name, storage->key_size, storage->value_size,
+                             storage->entries, &options);
     if (map < 0) {
-        diag_error(run->session->diagnostics, NOWHERE, "the kernel cannot create the map %s (%u entries of %u bytes): %s", storage->name,
-                   storage->entries, storage->key_size + storage->value_size, strerror(-map));
+        diag_error(run->session->diagnostics, NOWHERE,
+                   "the kernel cannot create the map %s (%u entries of %u bytes): %s",
+                   storage->name, storage->entries, storage->key_size + storage->value_size,
+                   strerror(-map));
     } else if (!fill(run, storage, map)) {
         close(map);
         return -1;
@@ -81,7 +90,8 @@ static void *map_memory(Run *run, Arena *owner, int fd, size_t size)
 {
     void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (address == MAP_FAILED) {
-        diag_error(run->session->diagnostics, NOWHERE, "cannot map the kernel's memory: %s", strerror(errno));
+        diag_error(run->session->diagnostics, NOWHERE, "cannot map the kernel's memory: %s",
+                   strerror(errno));
         return NULL;
     }
     madvise(address, size, MADV_DONTFORK);
@@ -102,9 +112,12 @@ static bool create_owned(Run *run, Arena *owner, int index)
 static MapStore *create_store(Run *run, const MapPlan *plan)
 {
     Arena *arena = arena_new();
-    MapStore *store = NEW(arena, MapStore, .arena = arena, .plan = *plan, .cpus = system_cpus(run->session->system));
-    if (create_owned(run, arena, plan->cells) && create_owned(run, arena, plan->reserve) && create_owned(run, arena, plan->overflow))
-        store->header = map_memory(run, arena, run->storages[plan->cells], run->program->storages.at[plan->cells].value_size);
+    MapStore *store = NEW(arena, MapStore, .arena = arena, .plan = *plan,
+                          .cpus = system_cpus(run->session->system));
+    if (create_owned(run, arena, plan->cells) && create_owned(run, arena, plan->reserve) &&
+        create_owned(run, arena, plan->overflow))
+        store->header = map_memory(run, arena, run->storages[plan->cells],
+                                   run->program->storages.at[plan->cells].value_size);
     if (!store->header) {
         arena_free(arena);
         return NULL;
@@ -134,6 +147,7 @@ bool create_storages(Run *run)
     for (size_t i = 0; i < program->storages.count; i++)
         if (!program->storages.at[i].per_load && !create_owned(run, run->arena, (int)i))
             return false;
-    run->state = map_memory(run, run->arena, run->storages[STORAGE_STATE], program->storages.at[STORAGE_STATE].value_size);
+    run->state = map_memory(run, run->arena, run->storages[STORAGE_STATE],
+                            program->storages.at[STORAGE_STATE].value_size);
     return run->state;
 }

@@ -50,11 +50,13 @@ static Bucket bucket_at(const Type *type, size_t index)
     const int64_t *parameters = type->parameters;
     if (same(type->name, "hist")) {
         int bits = (int)parameters[0];
-        return index ? (Bucket){(int64_t)log_bucket_start(index - 1, bits), (int64_t)(log_bucket_start(index, bits) - 1), true, true, 0}
+        return index ? (Bucket){(int64_t)log_bucket_start(index - 1, bits),
+                                (int64_t)(log_bucket_start(index, bits) - 1), true, true, 0}
                      : (Bucket){0, -1, false, true, 0};
     }
     uint64_t start = (uint64_t)parameters[0] + ((uint64_t)index - 1) * parameters[2];
-    return (Bucket){(int64_t)start, (int64_t)(start + parameters[2] - 1), index > 0, index + 1 < type->size / 8, 0};
+    return (Bucket){(int64_t)start, (int64_t)(start + parameters[2] - 1), index > 0,
+                    index + 1 < type->size / 8, 0};
 }
 
 static void read_buckets(Arena *arena, const Type *type, const uint64_t *words, Reading *reading)
@@ -76,7 +78,8 @@ static __int128 value_of_rank(const uint64_t *buckets, uint64_t rank)
     size_t side = log_bucket_count(QUANTILE_BITS, 64);
     for (size_t i = 0; i < 2 * side; i++) {
         size_t bucket = i < side ? side - 1 - i : i - side;
-        uint64_t count = buckets[i < side ? side + bucket : bucket], start = log_bucket_start(bucket, QUANTILE_BITS);
+        uint64_t count = buckets[i < side ? side + bucket : bucket],
+                 start = log_bucket_start(bucket, QUANTILE_BITS);
         __int128 middle = start + (log_bucket_start(bucket + 1, QUANTILE_BITS) - start) / 2;
         if (rank <= count)
             return i < side ? -middle : middle;
@@ -93,13 +96,18 @@ static void read_quantiles(Arena *arena, const Type *type, const uint64_t *words
     } points[] = {{"p50", 500}, {"p90", 900}, {"p99", 990}, {"p999", 999}};
     bool is_signed = type->target->is_signed;
     uint64_t count = population(type, words);
-    uint64_t most = count ? words[0] ^ extreme_mask(type, false) : 0, least = count ? words[1] ^ extreme_mask(type, true) : 0;
-    __int128 low = is_signed ? (__int128)(int64_t)least : (__int128)least, high = is_signed ? (__int128)(int64_t)most : (__int128)most;
+    uint64_t most = count ? words[0] ^ extreme_mask(type, false) : 0,
+             least = count ? words[1] ^ extreme_mask(type, true) : 0;
+    __int128 low = is_signed ? (__int128)(int64_t)least : (__int128)least,
+             high = is_signed ? (__int128)(int64_t)most : (__int128)most;
     PUSH(arena, reading->figures, {"count", count, false});
     PUSH(arena, reading->figures, {"min", least, is_signed});
     for (size_t i = 0; i < COUNT_OF(points); i++) {
-        __int128 value = value_of_rank(words + QUANTILE_FIRST_BUCKET, ((unsigned __int128)count * points[i].per_thousand + 999) / 1000);
-        PUSH(arena, reading->figures, {points[i].name, (uint64_t)MIN(MAX(value, low), high), is_signed});
+        __int128 value =
+            value_of_rank(words + QUANTILE_FIRST_BUCKET,
+                          ((unsigned __int128)count * points[i].per_thousand + 999) / 1000);
+        PUSH(arena, reading->figures,
+             {points[i].name, (uint64_t)MIN(MAX(value, low), high), is_signed});
     }
     PUSH(arena, reading->figures, {"max", most, is_signed});
 }
@@ -107,17 +115,22 @@ static void read_quantiles(Arena *arena, const Type *type, const uint64_t *words
 static uint64_t latest_interval(const Type *type, const uint64_t *words)
 {
     uint64_t latest = 0;
-    for (const SeriesPoint *point = (const SeriesPoint *)words; point < (const SeriesPoint *)words + type->parameters[1]; point++)
-        latest = point->count && point->interval != UINT64_MAX ? MAX(latest, point->interval) : latest;
+    for (const SeriesPoint *point = (const SeriesPoint *)words;
+         point < (const SeriesPoint *)words + type->parameters[1]; point++)
+        latest =
+            point->count && point->interval != UINT64_MAX ? MAX(latest, point->interval) : latest;
     return latest;
 }
 
 static void read_series(Arena *arena, const Type *type, const uint64_t *words, Reading *reading)
 {
-    uint64_t count = type->parameters[1], kind = type->parameters[2], latest = latest_interval(type, words);
-    for (uint64_t interval = latest - MIN(latest, count - 1); latest && interval <= latest; interval++) {
+    uint64_t count = type->parameters[1], kind = type->parameters[2],
+             latest = latest_interval(type, words);
+    for (uint64_t interval = latest - MIN(latest, count - 1); latest && interval <= latest;
+         interval++) {
         const SeriesPoint *point = (const SeriesPoint *)words + interval % count;
-        Sample sample = {interval * type->parameters[0], point->value, point->interval == interval && point->count};
+        Sample sample = {interval * type->parameters[0], point->value,
+                         point->interval == interval && point->count};
         if (kind == SERIES_AVG)
             sample.value = divide(type, point->value, point->count);
         if (kind == SERIES_MIN || kind == SERIES_MAX)

@@ -15,7 +15,8 @@ Symbolizer *symbolizer_new(System *system)
 }
 
 // A return address belongs to the call before it, which may be its function's last instruction.
-static StackFrames *look_up(Arena *arena, const Config *config, const Placed *placed, bool is_return_address)
+static StackFrames *look_up(Arena *arena, const Config *config, const Placed *placed,
+                            bool is_return_address)
 {
     StackFrames *frames = arena_alloc(arena, sizeof *frames);
     Progress *progress = placed->binary->symbols_read ? NULL : progress_begin("Reading symbols");
@@ -31,19 +32,26 @@ static StackFrames *look_up(Arena *arena, const Config *config, const Placed *pl
         frame.file = source->file;
         frame.line = source->line;
         if (source->function)
-            PUSH(arena, *frames, {.name = source->function, .file = source->file, .line = source->line, .is_inlined = true});
+            PUSH(arena, *frames,
+                 {.name = source->function,
+                  .file = source->file,
+                  .line = source->line,
+                  .is_inlined = true});
     }
     PUSH(arena, *frames, frame);
     return frames;
 }
 
-void symbolize(Symbolizer *symbolizer, const Config *config, const StackHeader *owner, uint64_t address, bool is_return_address,
-               Arena *arena, StackFrames *frames)
+void symbolize(Symbolizer *symbolizer, const Config *config, const StackHeader *owner,
+               uint64_t address, bool is_return_address, Arena *arena, StackFrames *frames)
 {
     Placed placed = {0};
     if (!owner || !spaces_find(symbolizer->spaces, owner, address, &placed) || !placed.binary) {
-        const KernelSymbol *symbol = owner ? NULL : kallsyms_at(symbolizer->system, address - is_return_address);
-        PUSH(arena, *frames, {address, symbol ? address - symbol->address : 0, symbol ? symbol->name : NULL, placed.path});
+        const KernelSymbol *symbol =
+            owner ? NULL : kallsyms_at(symbolizer->system, address - is_return_address);
+        PUSH(arena, *frames,
+             {address, symbol ? address - symbol->address : 0, symbol ? symbol->name : NULL,
+              placed.path});
         return;
     }
     Arena *lasting = symbolizer->system->arena;
@@ -51,7 +59,8 @@ void symbolize(Symbolizer *symbolizer, const Config *config, const StackHeader *
     StackFrames *known = table_get_bytes(&symbolizer->known, key, sizeof key);
     if (!known) {
         known = look_up(lasting, config, &placed, is_return_address);
-        *table_place_bytes(lasting, &symbolizer->known, arena_copy(lasting, key, sizeof key), sizeof key) = known;
+        *table_place_bytes(lasting, &symbolizer->known, arena_copy(lasting, key, sizeof key),
+                           sizeof key) = known;
     }
     EACH (frame, *known) {
         PUSH(arena, *frames, *frame);
@@ -60,7 +69,8 @@ void symbolize(Symbolizer *symbolizer, const Config *config, const StackHeader *
     }
 }
 
-ReturnAddresses stack_addresses(Symbolizer *symbolizer, Arena *arena, const Type *type, const void *stack)
+ReturnAddresses stack_addresses(Symbolizer *symbolizer, Arena *arena, const Type *type,
+                                const void *stack)
 {
     const StackHeader *header = stack;
     if (type->is_unwound && !(header->bytes & UNWOUND))
@@ -69,12 +79,14 @@ ReturnAddresses stack_addresses(Symbolizer *symbolizer, Arena *arena, const Type
     return (ReturnAddresses){(uint64_t *)(header + 1), count, count};
 }
 
-StackFrames stack_frames(Symbolizer *symbolizer, const Config *config, Arena *arena, const Type *type, const void *stack)
+StackFrames stack_frames(Symbolizer *symbolizer, const Config *config, Arena *arena,
+                         const Type *type, const void *stack)
 {
     StackFrames frames = {0};
     ReturnAddresses addresses = stack_addresses(symbolizer, arena, type, stack);
     EACH (address, addresses)
-        symbolize(symbolizer, config, type->space == SPACE_USER ? stack : NULL, *address, address != addresses.at, arena, &frames);
+        symbolize(symbolizer, config, type->space == SPACE_USER ? stack : NULL, *address,
+                  address != addresses.at, arena, &frames);
     return frames;
 }
 
@@ -86,6 +98,7 @@ void stack_unwind_in_place(Symbolizer *symbolizer, const Type *type, void *stack
     header->bytes = UNWOUND | 8 * addresses.count;
     if (addresses.count)
         memmove(header + 1, addresses.at, 8 * addresses.count);
-    memset((uint64_t *)(header + 1) + addresses.count, 0, type->size - sizeof *header - 8 * addresses.count);
+    memset((uint64_t *)(header + 1) + addresses.count, 0,
+           type->size - sizeof *header - 8 * addresses.count);
     arena_free(arena);
 }

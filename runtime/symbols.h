@@ -18,19 +18,21 @@ typedef VEC(StackFrame) StackFrames;
 typedef struct {
     System *system;
     Spaces *spaces;
-    Table known; // the frames at each address of each binary
+    Table known;                // the frames at each address of each binary
     uint64_t clock_offsets[16]; // from each clock to the time of day
 } Symbolizer;
 
 Symbolizer *symbolizer_new(System *system);
 // Appends the frames at an address, innermost first. `owner` is NULL for the kernel.
-void symbolize(Symbolizer *symbolizer, const Config *config, const StackHeader *owner, uint64_t address, bool is_return_address,
-               Arena *arena, StackFrames *frames);
+void symbolize(Symbolizer *symbolizer, const Config *config, const StackHeader *owner,
+               uint64_t address, bool is_return_address, Arena *arena, StackFrames *frames);
 
 typedef VEC(uint64_t) ReturnAddresses;
 
-ReturnAddresses stack_addresses(Symbolizer *symbolizer, Arena *arena, const Type *type, const void *stack);
-StackFrames stack_frames(Symbolizer *symbolizer, const Config *config, Arena *arena, const Type *type, const void *stack);
+ReturnAddresses stack_addresses(Symbolizer *symbolizer, Arena *arena, const Type *type,
+                                const void *stack);
+StackFrames stack_frames(Symbolizer *symbolizer, const Config *config, Arena *arena,
+                         const Type *type, const void *stack);
 // Replaces the raw memory in a dw_ustack value by its return addresses, so that equal stacks are
 // equal bytes.
 void stack_unwind_in_place(Symbolizer *symbolizer, const Type *type, void *stack);

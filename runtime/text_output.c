@@ -21,18 +21,22 @@ static void event(Output *output, const Event *hit)
 {
     Text *out = &output->pending;
     const Argument *fields = hit->fields;
-    uint64_t microseconds = *(const uint64_t *)fields[EVENT_TIME].data / 1000, faults = *(const uint64_t *)fields[EVENT_FAULTS].data;
-    text_printf(out, "%s%4lu.%06lu%s ", colour(output, "\033[2m"), microseconds / 1000000, microseconds % 1000000, colour(output, "\033[0m"));
+    uint64_t microseconds = *(const uint64_t *)fields[EVENT_TIME].data / 1000,
+             faults = *(const uint64_t *)fields[EVENT_FAULTS].data;
+    text_printf(out, "%s%4lu.%06lu%s ", colour(output, "\033[2m"), microseconds / 1000000,
+                microseconds % 1000000, colour(output, "\033[0m"));
     // The line stays one line, whatever the process calls itself.
     size_t start = out->length;
     render(&output->renderer, &quoted_style, out, fields[EVENT_COMM].type, fields[EVENT_COMM].data);
     memmove(out->bytes + start, out->bytes + start + 1, out->length - start - 1);
     out->length -= 2;
-    text_printf(out, "/%lu %s", *(const uint64_t *)fields[EVENT_TID].data, colour(output, "\033[1m"));
+    text_printf(out, "/%lu %s", *(const uint64_t *)fields[EVENT_TID].data,
+                colour(output, "\033[1m"));
     render(&output->renderer, &plain_style, out, &(Type){.kind = TY_NAME}, fields[EVENT_NAME].data);
     text_printf(out, "%s:", colour(output, "\033[0m"));
     for (size_t i = EVENT_FETCHES; i < hit->action->fields.count; i++) {
-        text_printf(out, " %s%s=%s", colour(output, "\033[36m"), hit->action->fields.at[i].name, colour(output, "\033[0m"));
+        text_printf(out, " %s%s=%s", colour(output, "\033[36m"), hit->action->fields.at[i].name,
+                    colour(output, "\033[0m"));
         if (faults >> (i - EVENT_FETCHES) & 1)
             text_add(out, "(fault)");
         else
@@ -41,7 +45,8 @@ static void event(Output *output, const Event *hit)
     text_char(out, '\n');
 }
 
-static void row_value(Output *output, Arena *arena, const MapView *view, const Row *row, Shape shape)
+static void row_value(Output *output, Arena *arena, const MapView *view, const Row *row,
+                      Shape shape)
 {
     Text *out = &output->pending;
     Reading reading = shape == SHAPE_NUMBER ? (Reading){0} : read_row(arena, view, row);
@@ -88,7 +93,8 @@ static void attached(Output *output, size_t probes)
     say(output, &text);
 }
 
-static void remark(Output *output, const Diagnostic *diagnostic, const char *helper UNUSED, int error UNUSED)
+static void remark(Output *output, const Diagnostic *diagnostic, const char *helper UNUSED,
+                   int error UNUSED)
 {
     Text text = {0};
     diag_render(&text, diagnostic, output->style.colour);
@@ -100,13 +106,17 @@ static void loss(Output *output, const Loss *lost)
     Text text = {0};
     text_printf(&text, "%s: ", lost->what.subject);
     if (!lost->is_known)
-        text_add(&text, "the number of missed returns is unknown, because this kernel does not count them");
+        text_add(
+            &text,
+            "the number of missed returns is unknown, because this kernel does not count them");
     else if (lost->is_total)
-        text_printf(&text, "%lu time%s in all, %s", lost->count, lost->count == 1 ? "" : "s", lost->what.message);
+        text_printf(&text, "%lu time%s in all, %s", lost->count, lost->count == 1 ? "" : "s",
+                    lost->what.message);
     else
         text_add(&text, lost->what.message);
     if (!output->style.no_warnings)
-        remark(output, &(Diagnostic){SEVERITY_WARNING, lost->what.span, text_string(&text), NULL}, NULL, 0);
+        remark(output, &(Diagnostic){SEVERITY_WARNING, lost->what.span, text_string(&text), NULL},
+               NULL, 0);
     text_free(&text);
 }
 
@@ -115,7 +125,8 @@ static void stats(Output *output, const ClauseStats *clause, bool is_first)
     Text text = {0};
     if (is_first)
         text_printf(&text, "%7s %12s %8s %9s  %s\n", "SITES", "HITS", "NS/HIT", "MISSES", "CLAUSE");
-    text_printf(&text, "%7lu %12lu %8lu ", clause->sites, clause->hits, clause->runs ? clause->nanoseconds / clause->runs : 0);
+    text_printf(&text, "%7lu %12lu %8lu ", clause->sites, clause->hits,
+                clause->runs ? clause->nanoseconds / clause->runs : 0);
     if (clause->misses_known)
         text_printf(&text, "%9lu", clause->misses);
     else
@@ -131,7 +142,8 @@ static void benchmark(Output *output, const Benchmark *result, bool is_first)
         text_repeat(&output->pending, '-', 66);
         text_char(&output->pending, '\n');
     }
-    text_printf(&output->pending, "%-40s %-14lu %lu\n", result->name, result->nanoseconds, result->iterations);
+    text_printf(&output->pending, "%-40s %-14lu %lu\n", result->name, result->nanoseconds,
+                result->iterations);
 }
 
 #define REPORTS attached, remark, loss, stats, benchmark
@@ -184,5 +196,7 @@ static void finish_graph(Output *output)
     draw_flamegraph(&output->pending, (char *)text_string(&output->stacks));
 }
 
-const OutputFormat folded_format = {"folded", true, message_aside, value_aside, event_aside, folded_map, REPORTS};
-const OutputFormat flamegraph_format = {"flamegraph", true, message_aside, value_aside, event_aside, folded_map, REPORTS, finish_graph};
+const OutputFormat folded_format = {"folded",    true,       message_aside, value_aside,
+                                    event_aside, folded_map, REPORTS};
+const OutputFormat flamegraph_format = {"flamegraph", true,       message_aside, value_aside,
+                                        event_aside,  folded_map, REPORTS,       finish_graph};

@@ -44,14 +44,16 @@ void timers_start(Run *run)
     uint64_t now = system_clock(CLOCK_MONOTONIC);
     EACH (loaded, run->loaded)
         if (loaded->unit->mechanism->trigger == TRIGGER_TIMER)
-            PUSH(run->arena, all->timers, {loaded, loaded->sites.at[0]->number, now + loaded->sites.at[0]->number});
+            PUSH(run->arena, all->timers,
+                 {loaded, loaded->sites.at[0]->number, now + loaded->sites.at[0]->number});
     if (!all->timers.count)
         return;
     all->stop = eventfd(0, EFD_CLOEXEC);
     arena_defer_close(run->arena, all->stop);
     int error = pthread_create(&all->thread, NULL, keep_time, all);
     if (error)
-        diag_error(run->session->diagnostics, NOWHERE, "cannot start the timers: %s", strerror(error));
+        diag_error(run->session->diagnostics, NOWHERE, "cannot start the timers: %s",
+                   strerror(error));
     run->timers = error ? NULL : all;
 }
 

@@ -46,7 +46,8 @@ bool run_benchmarks(Run *run)
     VEC(Benchmark) results = {0};
     EACH (loaded, run->loaded) {
         uint64_t spent = 0, iterations = 0;
-        while (loaded->unit->mechanism->trigger == TRIGGER_BENCH && spent < BENCH_NANOSECONDS && !run->state->exit_request) {
+        while (loaded->unit->mechanism->trigger == TRIGGER_BENCH && spent < BENCH_NANOSECONDS &&
+               !run->state->exit_request) {
             uint64_t start = system_clock(CLOCK_MONOTONIC);
             if (fire_program(loaded->program, NULL))
                 return false;

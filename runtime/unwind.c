@@ -40,7 +40,8 @@ static bool push(const Machine *machine, const Dwarf_Op *op, uint64_t *value)
 // These are all that compilers and linkers use, for PLT entries and signal frames.
 static bool combine(uint8_t atom, uint64_t *left, uint64_t right)
 {
-    const uint64_t results[] = {*left + right, *left & right, (int64_t)*left >= (int64_t)right, *left << (right & 63)};
+    const uint64_t results[] = {*left + right, *left & right, (int64_t)*left >= (int64_t)right,
+                                *left << (right & 63)};
     static const uint8_t atoms[] = {DW_OP_plus, DW_OP_and, DW_OP_ge, DW_OP_shl};
     const uint8_t *found = memchr(atoms, atom, sizeof atoms);
     *left = found ? results[found - atoms] : 0;
@@ -55,7 +56,9 @@ static bool evaluate(const Machine *machine, const Dwarf_Op *ops, size_t count, 
             top++;
         else if (op->atom == DW_OP_plus_uconst)
             *top += op->number;
-        else if (op->atom == DW_OP_deref ? !load(machine, top) : op->atom != DW_OP_stack_value && (--top <= stack || !combine(op->atom, top, top[1])))
+        else if (op->atom == DW_OP_deref ? !load(machine, top)
+                                         : op->atom != DW_OP_stack_value &&
+                                               (--top <= stack || !combine(op->atom, top, top[1])))
             return false;
     }
     *result = *top;
@@ -66,9 +69,11 @@ static bool recover(const Machine *machine, Dwarf_Frame *frame, int number, uint
 {
     Dwarf_Op room[3], *ops;
     size_t count;
-    if (dwarf_frame_register(frame, number, room, &ops, &count) || !evaluate(machine, ops, count, value))
+    if (dwarf_frame_register(frame, number, room, &ops, &count) ||
+        !evaluate(machine, ops, count, value))
         return false;
-    return ops[count - 1].atom == DW_OP_stack_value || ops[count - 1].atom == DW_OP_regx || load(machine, value);
+    return ops[count - 1].atom == DW_OP_stack_value || ops[count - 1].atom == DW_OP_regx ||
+           load(machine, value);
 }
 
 // Moves the machine to the caller's frame. `*interrupted` says that it did not make a call.
@@ -82,7 +87,8 @@ static bool step(const Arch *arch, Machine *machine, const Placed *placed, bool 
         return false;
     Dwarf_Op *ops;
     size_t count;
-    bool has_caller = !dwarf_frame_cfa(frame, &ops, &count) && evaluate(machine, ops, count, &machine->frame_address);
+    bool has_caller = !dwarf_frame_cfa(frame, &ops, &count) &&
+                      evaluate(machine, ops, count, &machine->frame_address);
     Machine caller = *machine;
     caller.registers[arch->dwarf_stack_pointer] = machine->frame_address;
     for (int number = 0; has_caller && number <= arch->dwarf_return_address; number++) {
@@ -105,16 +111,20 @@ ReturnAddresses unwind(Symbolizer *symbolizer, Arena *arena, const StackHeader *
     ReturnAddresses addresses = {0};
     if (raw->bytes < arch->registers_size)
         return addresses;
-    Machine machine = {.memory = registers + arch->registers_size, .size = raw->bytes - arch->registers_size};
+    Machine machine = {.memory = registers + arch->registers_size,
+                       .size = raw->bytes - arch->registers_size};
     for (size_t i = 0; i < arch->register_count; i++)
         if (arch->registers[i].dwarf >= 0)
-            memcpy(&machine.registers[arch->registers[i].dwarf], registers + arch->registers[i].offset, 8);
+            memcpy(&machine.registers[arch->registers[i].dwarf],
+                   registers + arch->registers[i].offset, 8);
     machine.base = machine.registers[arch->dwarf_stack_pointer];
     Placed placed;
     bool interrupted = true;
     do
         PUSH(arena, addresses, machine.registers[arch->dwarf_return_address]);
-    while (addresses.count < most && spaces_find(symbolizer->spaces, raw, LAST(addresses), &placed) && placed.binary &&
-           step(arch, &machine, &placed, &interrupted) && machine.registers[arch->dwarf_return_address]);
+    while (addresses.count < most &&
+           spaces_find(symbolizer->spaces, raw, LAST(addresses), &placed) && placed.binary &&
+           step(arch, &machine, &placed, &interrupted) &&
+           machine.registers[arch->dwarf_return_address]);
     return addresses;
 }

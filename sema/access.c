@@ -6,7 +6,8 @@ static const Type *as_found_in(Checker *checker, const Type *type, const Expr *o
 {
     while (owner->kind == E_FIELD || owner->kind == E_INDEX)
         owner = operand(owner, 0);
-    if (type->kind != TY_POINTER || owner->kind != E_DEREFERENCE || operand(owner, 0)->type->space != SPACE_USER)
+    if (type->kind != TY_POINTER || owner->kind != E_DEREFERENCE ||
+        operand(owner, 0)->type->space != SPACE_USER)
         return type;
     return type_pointer(checker->arena, type->target, SPACE_USER);
 }
@@ -19,12 +20,16 @@ Expr *make_dereference(Checker *checker, Expr *address, Span span)
     if (from->kind == TY_ARRAY)
         return make_index(checker, address, expr_literal(checker, 0, false, span), span);
     if (from->kind != TY_POINTER && from->kind != TY_INT)
-        return is_poison(address) ? address : fail(checker, span, "%s is not a pointer", describe(checker, from));
+        return is_poison(address)
+                   ? address
+                   : fail(checker, span, "%s is not a pointer", describe(checker, from));
     const Type *type = from->kind == TY_INT ? &type_uint64 : from->target;
-    if (type->kind == TY_STRUCT && !type->size && find_type(checker, type->name)) // only declared where it came from
+    if (type->kind == TY_STRUCT && !type->size &&
+        find_type(checker, type->name)) // only declared where it came from
         type = find_type(checker, type->name);
     if (type->kind == TY_VOID || type->kind == TY_FUNCTION)
-        return fail(checker, span, "%s does not say what it points to; cast it first", describe(checker, from));
+        return fail(checker, span, "%s does not say what it points to; cast it first",
+                    describe(checker, from));
     Expr *expr = expr_of(checker, E_DEREFERENCE, type, span, address, NULL);
     expr->type = as_found_in(checker, type, expr);
     return expr;
@@ -40,7 +45,8 @@ static Expr *make_field(Checker *checker, Expr *owner, Field field, Span span)
             if (owner->type->fields.at[i].offset == field.offset)
                 return operand(owner, i);
     }
-    Expr *expr = expr_of(checker, E_FIELD, as_found_in(checker, field.type, owner), span, owner, NULL);
+    Expr *expr =
+        expr_of(checker, E_FIELD, as_found_in(checker, field.type, owner), span, owner, NULL);
     expr->field = field;
     return expr;
 }
@@ -50,7 +56,8 @@ static Expr *time_member(Checker *checker, Expr *owner, const char *name, Span s
 {
     if (!same(owner->type->alias, "ktime_t") || !is_word_in(name, "tv_sec tv_nsec"))
         return NULL;
-    return make_binary(checker, same(name, "tv_sec") ? OP_DIVIDE : OP_MODULO, owner, expr_literal(checker, 1000000000, false, span), span);
+    return make_binary(checker, same(name, "tv_sec") ? OP_DIVIDE : OP_MODULO, owner,
+                       expr_literal(checker, 1000000000, false, span), span);
 }
 
 static Expr *no_such_member(Checker *checker, const Type *type, const char *name, Span span)
@@ -63,9 +70,11 @@ static Expr *no_such_member(Checker *checker, const Type *type, const char *name
         names = split(checker->arena, "tv_sec tv_nsec", " ");
     EACH (each, names)
         nearest_consider(&nearest, *each);
-    if (span.source && span.end - span.start > strlen(name) && !memcmp(span.source->text + span.end - strlen(name), name, strlen(name)))
+    if (span.source && span.end - span.start > strlen(name) &&
+        !memcmp(span.source->text + span.end - strlen(name), name, strlen(name)))
         span.start = span.end - strlen(name);
-    Expr *failure = fail(checker, span, "%s has no member '%s'", type_describe_c(checker->arena, type), name);
+    Expr *failure =
+        fail(checker, span, "%s has no member '%s'", type_describe_c(checker->arena, type), name);
     diag_suggest(checker->diagnostics, &nearest);
     return failure;
 }
@@ -87,7 +96,9 @@ Expr *make_member(Checker *checker, Expr *owner, const char *name, Span span)
 static Expr *tuple_element(Checker *checker, Expr *owner, uint64_t index, Span span)
 {
     if (owner->type->kind != TY_TUPLE || index >= owner->type->fields.count)
-        return is_poison(owner) ? owner : fail(checker, span, "%s has no element %lu", describe(checker, owner->type), index);
+        return is_poison(owner) ? owner
+                                : fail(checker, span, "%s has no element %lu",
+                                       describe(checker, owner->type), index);
     return make_field(checker, owner, owner->type->fields.at[index], span);
 }
 
@@ -95,7 +106,8 @@ static bool names_arguments(const Checker *checker, const Node *node)
 {
     if (node->kind != N_NAME || macro_argument(checker->expansion, node->text))
         return false;
-    return same(node->text, "args") || (same(node->text, "ctx") && checker->site->provider->context_is_arguments);
+    return same(node->text, "args") ||
+           (same(node->text, "ctx") && checker->site->provider->context_is_arguments);
 }
 
 Expr *check_member(Checker *checker, const Node *node)
@@ -106,7 +118,8 @@ Expr *check_member(Checker *checker, const Node *node)
         !(checker->in_fetch && ask_site(checker, ASK_NAMED, child(node, 0)->text, 0)))
         return check_argument(checker, node->text, span);
     Expr *owner = check_raw(checker, child(node, 0));
-    return node->text ? make_member(checker, owner, node->text, span) : tuple_element(checker, owner, node->number, span);
+    return node->text ? make_member(checker, owner, node->text, span)
+                      : tuple_element(checker, owner, node->number, span);
 }
 
 static Expr *make_index(Checker *checker, Expr *owner, Expr *index, Span span)
@@ -116,9 +129,11 @@ static Expr *make_index(Checker *checker, Expr *owner, Expr *index, Span span)
     bool is_string = owner->type->kind == TY_STRING;
     size_t count = is_string ? owner->type->size : owner->type->count;
     if (index->kind == E_CONSTANT && count && index->number >= count)
-        return fail(checker, span, "the index %ld is out of bounds for array of size %zu", index->number, count);
+        return fail(checker, span, "the index %ld is out of bounds for array of size %zu",
+                    index->number, count);
     if (owner->kind == E_STRING && index->kind == E_CONSTANT)
-        return expr_constant(checker, &type_int8, type_wrap(&type_int8, owner->text[index->number]), span);
+        return expr_constant(checker, &type_int8, type_wrap(&type_int8, owner->text[index->number]),
+                             span);
     const Type *element = is_string ? &type_int8 : as_found_in(checker, owner->type->target, owner);
     Expr *expr = expr_of(checker, E_INDEX, element, span, owner, index);
     expr->number = count;

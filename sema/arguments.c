@@ -20,7 +20,8 @@ static const Parameter *answer(Checker *checker, Site *site, const Lookup *looku
 const Parameter *ask_site(Checker *checker, Question question, const char *name, size_t index)
 {
     EACH (known, checker->lookups)
-        if (known->question == question && known->index == index && (!name || same(known->name, name)))
+        if (known->question == question && known->index == index &&
+            (!name || same(known->name, name)))
             return known->answer;
     Lookup lookup = {question, name, index, NULL};
     lookup.answer = answer(checker, checker->site, &lookup);
@@ -35,7 +36,8 @@ static bool same_parameters(Checker *checker, Site *site, const Site *first)
     const Parameters *ours = &first->signature->parameters;
     const Parameters *theirs = &site_signature(checker->system, checker->arena, site)->parameters;
     for (size_t i = 0; i < ours->count && i < theirs->count; i++)
-        if (!same(ours->at[i].name, theirs->at[i].name) || !parameter_same_layout(&ours->at[i], &theirs->at[i]))
+        if (!same(ours->at[i].name, theirs->at[i].name) ||
+            !parameter_same_layout(&ours->at[i], &theirs->at[i]))
             return false;
     return ours->count == theirs->count && !first->signature->problem == !site->signature->problem;
 }
@@ -87,8 +89,10 @@ Expr *check_register(Checker *checker, const char *name, Span span)
         return fail(checker, span, "%s has no register '%s'", checker->system->arch->name, name);
     checker->instance->needs |= NEED_REGISTERS;
     if (!mechanism->has_registers && !mechanism->replacement)
-        return fail(checker, span, "%s cannot see the registers on this kernel", checker->site->probe);
-    Parameter parameter = parameter_of(checker->arena, name, &type_uint64, piece_of_context(checker->arena, found->offset, 8));
+        return fail(checker, span, "%s cannot see the registers on this kernel",
+                    checker->site->probe);
+    Parameter parameter = parameter_of(checker->arena, name, &type_uint64,
+                                       piece_of_context(checker->arena, found->offset, 8));
     return expr_parameter(checker, arena_copy(checker->arena, &parameter, sizeof parameter), span);
 }
 
@@ -103,8 +107,10 @@ const Fetch *find_fetch(const Checker *checker, const char *name)
 Expr *no_such_argument(Checker *checker, const char *name, Span span)
 {
     const Signature *signature = site_signature(checker->system, checker->arena, checker->site);
-    Expr *failure = signature->problem ? fail(checker, span, "'%s' cannot be found: %s", name, signature->problem)
-                                       : fail(checker, span, "%s has no argument '%s'", checker->site->function, name);
+    Expr *failure =
+        signature->problem
+            ? fail(checker, span, "'%s' cannot be found: %s", name, signature->problem)
+            : fail(checker, span, "%s has no argument '%s'", checker->site->function, name);
     Nearest nearest = {.wanted = name};
     Text names = {0};
     EACH (parameter, signature->parameters) {
@@ -128,7 +134,8 @@ Expr *check_argument(Checker *checker, const char *name, Span span)
     if (fetch)
         return expr_variable(checker, fetch->variable, span);
     const Parameter *parameter = ask_site(checker, ASK_NAMED, name, 0);
-    return parameter ? expr_parameter(checker, parameter, span) : no_such_argument(checker, name, span);
+    return parameter ? expr_parameter(checker, parameter, span)
+                     : no_such_argument(checker, name, span);
 }
 
 Expr *check_all_arguments(Checker *checker, Span span)

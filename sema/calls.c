@@ -63,7 +63,8 @@ const Macro *find_macro(const Checker *checker, const Node *call)
     return best;
 }
 
-static bool bind_variables(Checker *checker, const Macro *macro, const Node *call, const Binding **bound)
+static bool bind_variables(Checker *checker, const Macro *macro, const Node *call,
+                           const Binding **bound)
 {
     const Node *parameters = child(macro->node, 0);
     for (size_t i = 0; i < call->children.count; i++) {
@@ -71,7 +72,8 @@ static bool bind_variables(Checker *checker, const Macro *macro, const Node *cal
             continue;
         Variable *variable = find_variable(checker, child(call, i)->text);
         if (!variable)
-            return diag_error(checker->diagnostics, span_of(checker, child(call, i)), "there is no variable %s here", child(call, i)->text);
+            return diag_error(checker->diagnostics, span_of(checker, child(call, i)),
+                              "there is no variable %s here", child(call, i)->text);
         *bound = NEW(checker->arena, Binding, child(parameters, i)->text, variable, *bound);
     }
     return true;
@@ -80,12 +82,19 @@ static bool bind_variables(Checker *checker, const Macro *macro, const Node *cal
 Expr *expand_macro(Checker *checker, const Macro *macro, const Node *call, bool discarded)
 {
     Span span = span_of(checker, call);
-    Expansion expansion = {macro, call, arena_copy(checker->arena, &span, sizeof span), checker->expansion, checker->variables,
-                           remember(checker, call, 1), checker->expansion ? checker->expansion->depth + 1 : 1};
+    Expansion expansion = {macro,
+                           call,
+                           arena_copy(checker->arena, &span, sizeof span),
+                           checker->expansion,
+                           checker->variables,
+                           remember(checker, call, 1),
+                           checker->expansion ? checker->expansion->depth + 1 : 1};
     const Binding *bound = NULL;
     if (expansion.depth > DEEPEST_MACRO) {
         checker->work = SIZE_MAX / 2; // a macro that calls itself twice would take for ever to fail
-        return fail(checker, span, "macros nest more than %d deep here; a macro cannot call itself without end", DEEPEST_MACRO);
+        return fail(checker, span,
+                    "macros nest more than %d deep here; a macro cannot call itself without end",
+                    DEEPEST_MACRO);
     }
     if (!bind_variables(checker, macro, call, &bound))
         return poison(checker, span);
@@ -123,17 +132,23 @@ static Expr *check_any(Checker *checker, char letter, const Node *node)
         return check_whole_map(checker, node);
     if (letter == 'M' && is_element(checker, node))
         return check_element(checker, node);
-    if (letter == 'w' && node->kind == N_NAME && !names_value(checker, node->text) && !find_macro(checker, node))
-        return NEW(checker->arena, Expr, .kind = E_WORD, .type = &type_void, .span = span, .text = node->text);
-    Variable *variable = letter == '$' && node->kind == N_VARIABLE ? find_variable(checker, node->text) : NULL;
+    if (letter == 'w' && node->kind == N_NAME && !names_value(checker, node->text) &&
+        !find_macro(checker, node))
+        return NEW(checker->arena, Expr, .kind = E_WORD, .type = &type_void, .span = span,
+                   .text = node->text);
+    Variable *variable =
+        letter == '$' && node->kind == N_VARIABLE ? find_variable(checker, node->text) : NULL;
     if (variable)
-        return NEW(checker->arena, Expr, .kind = E_VARIABLE, .type = &type_void, .span = span, .variable = variable);
+        return NEW(checker->arena, Expr, .kind = E_VARIABLE, .type = &type_void, .span = span,
+                   .variable = variable);
     Expr *expr = letter == 'r' ? check_raw(checker, node) : check_value(checker, node);
     if ((letter == 's' || letter == 'S') && expr->kind == E_CONSTANT && expr->text)
         return expr_string(checker, expr->text, span); // a positional parameter
-    bool points_to_text = (expr->type->kind == TY_POINTER || expr->type->kind == TY_ARRAY) && expr->type->target->size == 1;
+    bool points_to_text = (expr->type->kind == TY_POINTER || expr->type->kind == TY_ARRAY) &&
+                          expr->type->target->size == 1;
     if (letter == 's' && points_to_text)
-        return read_string(checker, expr, expr->type->count ? expr->type->count + 1 : checker->config->max_strlen);
+        return read_string(checker, expr,
+                           expr->type->count ? expr->type->count + 1 : checker->config->max_strlen);
     return expr;
 }
 
@@ -176,13 +191,16 @@ static Expr *check_arguments(Checker *checker, Expr *call, const Node *node)
         optional |= *letters == '?';
         letters += *letters == '?';
         if (!*letters)
-            return misused(checker, call->builtin, span_of(checker, *argument), "has too many arguments");
+            return misused(checker, call->builtin, span_of(checker, *argument),
+                           "has too many arguments");
         char letter = *letters;
         letters += letters[1] != '*';
         Expr *expr = check_any(checker, letter, *argument);
         const char *wanted = is_poison(expr) ? NULL : mismatch(letter, expr);
         if (wanted)
-            expr = misused(checker, call->builtin, expr->span, arena_printf(checker->arena, "needs %s here, not %s", wanted, describe(checker, expr->type)));
+            expr = misused(checker, call->builtin, expr->span,
+                           arena_printf(checker->arena, "needs %s here, not %s", wanted,
+                                        describe(checker, expr->type)));
         poisoned |= is_poison(expr);
         PUSH(checker->arena, call->operands, expr);
     }
@@ -193,10 +211,13 @@ static Expr *check_arguments(Checker *checker, Expr *call, const Node *node)
 
 Expr *call_builtin(Checker *checker, const Builtin *builtin, const Node *node, uint64_t number)
 {
-    Expr *call = NEW(checker->arena, Expr, .kind = E_CALL, .type = builtin->result ? builtin->result : &type_void,
-                     .span = span_of(checker, node), .builtin = builtin, .number = number, .text = node->text);
+    Expr *call =
+        NEW(checker->arena, Expr, .kind = E_CALL,
+            .type = builtin->result ? builtin->result : &type_void, .span = span_of(checker, node),
+            .builtin = builtin, .number = number, .text = node->text);
     if (builtin->flags & BUILTIN_UNSAFE && !checker->workspace->invocation->unsafe)
-        return fail(checker, call->span, "%s() can harm the system, so it needs --unsafe", builtin->name);
+        return fail(checker, call->span, "%s() can harm the system, so it needs --unsafe",
+                    builtin->name);
     checker->instance->needs |= builtin->needs;
     call = check_arguments(checker, call, node);
     return builtin->check && !is_poison(call) ? builtin->check(checker, call) : call;
@@ -206,8 +227,10 @@ bool allow_unstable(Checker *checker, const Expr *call, uint64_t setting)
 {
     const char *name = call->builtin->name;
     if (setting == UNSTABLE_WARN)
-        diag_warning(checker->diagnostics, call->span, "unstable_%s asks for a warning when %s() is used", name, name);
-    return setting != UNSTABLE_ERROR || diag_error(checker->diagnostics, call->span, "unstable_%s forbids %s()", name, name);
+        diag_warning(checker->diagnostics, call->span,
+                     "unstable_%s asks for a warning when %s() is used", name, name);
+    return setting != UNSTABLE_ERROR ||
+           diag_error(checker->diagnostics, call->span, "unstable_%s forbids %s()", name, name);
 }
 
 static Expr *unknown_function(Checker *checker, const Node *node)
@@ -218,8 +241,11 @@ static Expr *unknown_function(Checker *checker, const Node *node)
         nearest_consider(&nearest, macro->node->text);
         if (same(macro->node->text, node->text))
             return fail(checker, span, "these arguments do not suit the macro %s%s", node->text,
-                        span_text(checker->arena, span_join((Span){macro->node->span.source, macro->node->span.end, 0, NULL},
-                                                            (Span){macro->node->span.source, 0, child(macro->node, 1)->span.start, NULL})));
+                        span_text(checker->arena,
+                                  span_join((Span){macro->node->span.source, macro->node->span.end,
+                                                   0, NULL},
+                                            (Span){macro->node->span.source, 0,
+                                                   child(macro->node, 1)->span.start, NULL})));
     }
     EACH (builtin, checker->workspace->library->builtins)
         nearest_consider(&nearest, (*builtin)->name);
@@ -240,6 +266,7 @@ Expr *check_call(Checker *checker, const Node *node, bool discarded)
     const Definitions *definitions = &checker->workspace->definitions;
     EACH (foreign, definitions->foreign)
         if (same(foreign->name, node->text))
-            return call_builtin(checker, checker->workspace->library->foreign_call, node, foreign - definitions->foreign.at);
+            return call_builtin(checker, checker->workspace->library->foreign_call, node,
+                                foreign - definitions->foreign.at);
     return unknown_function(checker, node);
 }

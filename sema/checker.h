@@ -38,7 +38,15 @@ typedef struct MapUse {
     const Branch *branch;
 } MapUse;
 
-typedef enum { ASK_NAMED, ASK_ALL, ASK_NUMBERED, ASK_RESULT, ASK_BINARY, ASK_MODULE, ASK_ADDRESS } Question;
+typedef enum {
+    ASK_NAMED,
+    ASK_ALL,
+    ASK_NUMBERED,
+    ASK_RESULT,
+    ASK_BINARY,
+    ASK_MODULE,
+    ASK_ADDRESS
+} Question;
 
 // Something that a clause asked about its site. Sites that answer alike share one program.
 typedef struct {
@@ -87,12 +95,14 @@ struct Checker {
 // expressions.c
 Span span_of(const Checker *checker, const Node *node);
 Expr *expr_new(Checker *checker, ExprKind kind, const Type *type, Span span);
-Expr *expr_of(Checker *checker, ExprKind kind, const Type *type, Span span, Expr *first, Expr *second);
+Expr *expr_of(Checker *checker, ExprKind kind, const Type *type, Span span, Expr *first,
+              Expr *second);
 Expr *expr_constant(Checker *checker, const Type *type, uint64_t number, Span span);
 Expr *expr_literal(Checker *checker, uint64_t number, bool negative, Span span);
 Expr *expr_string(Checker *checker, const char *text, Span span);
 Expr *expr_variable(Checker *checker, Variable *variable, Span span);
-Expr *expr_tuple(Checker *checker, Span span, Expr *const *elements, const char *const *names, size_t count);
+Expr *expr_tuple(Checker *checker, Span span, Expr *const *elements, const char *const *names,
+                 size_t count);
 Expr *poison(Checker *checker, Span span);
 // Both return poison. The second stays quiet while a later pass may still find the type.
 Expr *fail(Checker *checker, Span span, const char *format, ...) PRINTF_LIKE(3, 4);
@@ -211,7 +221,8 @@ void check_clause(Checker *checker, const Clause *clause, size_t index);
 bool replace_mechanisms(Checker *checker);
 
 // sites.c
-bool resolve_clauses(Workspace *workspace, const Node *const *nodes, size_t count, Clauses *clauses);
+bool resolve_clauses(Workspace *workspace, const Node *const *nodes, size_t count,
+                     Clauses *clauses);
 
 // items.c
 typedef VEC(const Node *) Nodes;

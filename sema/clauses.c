@@ -15,9 +15,12 @@ typedef VEC(Layout) Layouts;
 static Expr *check_default_action(Checker *checker, const Node *clause)
 {
     if (checker->site->provider->has_no_event && !checker->instance->fetches.count)
-        return fail(checker, child(clause, CLAUSE_PROBES)->span, "%s has nothing to show, so it needs an action in braces", checker->site->probe);
+        return fail(checker, child(clause, CLAUSE_PROBES)->span,
+                    "%s has nothing to show, so it needs an action in braces",
+                    checker->site->probe);
     if (checker->instance->fetches.count > MOST_FETCHES)
-        return fail(checker, clause->span, "a clause with no action can show at most %d fetches", MOST_FETCHES);
+        return fail(checker, clause->span, "a clause with no action can show at most %d fetches",
+                    MOST_FETCHES);
     Node call = {.kind = N_CALL, .span = child(clause, CLAUSE_PROBES)->span};
     return call_builtin(checker, checker->workspace->library->default_action, &call, 0);
 }
@@ -44,7 +47,8 @@ static void begin_instance(Checker *checker, const Node *clause, size_t index, S
     checker->copies = 1;
     PUSH(checker->arena, checker->instance->sites, site);
     if (site->provider->selector)
-        checker->instance->selector = site->provider->selector(checker->system, checker->arena, site);
+        checker->instance->selector =
+            site->provider->selector(checker->system, checker->arena, site);
 }
 
 static Layout check_layout(Checker *checker, const Node *clause, size_t index, Site *site)
@@ -64,10 +68,12 @@ static Layout check_layout(Checker *checker, const Node *clause, size_t index, S
         if (child(clause, CLAUSE_PREDICATE))
             instance->predicate = check_condition(checker, child(clause, CLAUSE_PREDICATE));
         const Node *action = child(clause, CLAUSE_ACTION);
-        instance->action = action ? check_action(checker, action, clause->number) : check_default_action(checker, clause);
+        instance->action = action ? check_action(checker, action, clause->number)
+                                  : check_default_action(checker, clause);
     }
     layout.lookups = checker->lookups;
-    instance->uses = arena_copy(checker->arena, checker->uses.at, checker->uses.count * sizeof(MapUse));
+    instance->uses =
+        arena_copy(checker->arena, checker->uses.at, checker->uses.count * sizeof(MapUse));
     instance->use_count = checker->uses.count;
     return layout;
 }
@@ -76,7 +82,8 @@ static bool joins_layout(Checker *checker, Layouts *layouts, Site *site)
 {
     EACH (layout, *layouts) {
         // A site that was named exactly gets an error of its own.
-        if (!(layout->unresolved && site->is_exact) && site_answers_alike(checker, site, layout->instance->sites.at[0], &layout->lookups)) {
+        if (!(layout->unresolved && site->is_exact) &&
+            site_answers_alike(checker, site, layout->instance->sites.at[0], &layout->lookups)) {
             PUSH(checker->arena, layout->instance->sites, site);
             return true;
         }
@@ -90,7 +97,8 @@ static void report_left_out(Checker *checker, const Clause *clause, const Layout
     size_t count = 0;
     Text names = {0};
     EACH (layout, *layouts) {
-        if (!layout->unresolved || layout->instance->sites.at[0]->is_exact || !layout->reason.message)
+        if (!layout->unresolved || layout->instance->sites.at[0]->is_exact ||
+            !layout->reason.message)
             continue;
         // The layout that got furthest has the most telling error.
         if (!example || layout->reason.span.start > example->reason.span.start)
@@ -102,11 +110,15 @@ static void report_left_out(Checker *checker, const Clause *clause, const Layout
     }
     const char *listed = text_finish(&names, checker->arena);
     if (example && count == clause->sites.count) {
-        fail(checker, example->reason.span, "the fetches resolve in none of the %zu matches; for one, %s", count, example->reason.message);
+        fail(checker, example->reason.span,
+             "the fetches resolve in none of the %zu matches; for one, %s", count,
+             example->reason.message);
         LAST(checker->diagnostics->list).hint = example->reason.hint;
     } else if (example) {
-        diag_note(checker->diagnostics, NOWHERE, "%s: left out %zu of %zu matches, where a fetch does not resolve%s%s",
-                  child(child(clause->node, CLAUSE_PROBES), 0)->text, count, clause->sites.count, *listed ? ":" : " (-v names them)", listed);
+        diag_note(checker->diagnostics, NOWHERE,
+                  "%s: left out %zu of %zu matches, where a fetch does not resolve%s%s",
+                  child(child(clause->node, CLAUSE_PROBES), 0)->text, count, clause->sites.count,
+                  *listed ? ":" : " (-v names them)", listed);
     }
 }
 
@@ -121,8 +133,12 @@ void check_clause(Checker *checker, const Clause *clause, size_t index)
         PUSH(checker->arena, layouts, check_layout(checker, clause->node, index, *site));
         if (!LAST(layouts).unresolved)
             PUSH(checker->arena, checker->script->instances, LAST(layouts).instance);
-        if (checker->script->instances.count > checker->config->max_bpf_progs || layouts.count > 4 * checker->config->max_bpf_progs) {
-            fail(checker, (*site)->span, "the script needs more than %lu BPF programs, one for each clause and layout of arguments", checker->config->max_bpf_progs);
+        if (checker->script->instances.count > checker->config->max_bpf_progs ||
+            layouts.count > 4 * checker->config->max_bpf_progs) {
+            fail(checker, (*site)->span,
+                 "the script needs more than %lu BPF programs, one for each clause and layout of "
+                 "arguments",
+                 checker->config->max_bpf_progs);
             diag_hint(checker->diagnostics, "narrow the wildcard, or raise max_bpf_progs");
         }
         if (checker->diagnostics->errors > errors)
@@ -137,7 +153,9 @@ static size_t count_siblings(const Script *script, size_t index)
     size_t count = 0;
     while (index && script->instances.at[index - 1]->clause == instance->clause)
         index--;
-    for (; index < script->instances.count && script->instances.at[index]->clause == instance->clause; index++)
+    for (;
+         index < script->instances.count && script->instances.at[index]->clause == instance->clause;
+         index++)
         if (script->instances.at[index]->sites.at[0]->mechanism == instance->sites.at[0]->mechanism)
             count += script->instances.at[index]->sites.count;
     return count;
@@ -153,8 +171,11 @@ bool replace_mechanisms(Checker *checker)
     for (size_t i = 0; i < script->instances.count; i++) {
         EACH (each, script->instances.at[i]->sites) {
             Site *site = *each;
-            const Mechanism *better = site->mechanism->replacement
-                ? site->mechanism->replacement(checker->system, site, script->instances.at[i]->needs, siblings[i]) : NULL;
+            const Mechanism *better =
+                site->mechanism->replacement
+                    ? site->mechanism->replacement(checker->system, site,
+                                                   script->instances.at[i]->needs, siblings[i])
+                    : NULL;
             if (better) {
                 site->mechanism = better;
                 site->signature = NULL;
@@ -170,7 +191,12 @@ const Type *check_type_of(Workspace *workspace, const Node *clause, const Node *
     Clauses clauses = {0};
     if (!resolve_clauses(workspace, &clause, 1, &clauses) || !clauses.count)
         return NULL;
-    Checker checker = {workspace, workspace->arena, workspace->system, workspace->diagnostics, &workspace->definitions.config, .strict = true};
+    Checker checker = {workspace,
+                       workspace->arena,
+                       workspace->system,
+                       workspace->diagnostics,
+                       &workspace->definitions.config,
+                       .strict = true};
     begin_instance(&checker, clause, 0, clauses.at[0].sites.at[0]);
     check_fetches(&checker, clause);
     checker.in_fetch = checker.site->provider->describe;

@@ -19,7 +19,8 @@ Expr *expr_new(Checker *checker, ExprKind kind, const Type *type, Span span)
     return NEW(checker->arena, Expr, .kind = kind, .type = type, .span = span);
 }
 
-Expr *expr_of(Checker *checker, ExprKind kind, const Type *type, Span span, Expr *first, Expr *second)
+Expr *expr_of(Checker *checker, ExprKind kind, const Type *type, Span span, Expr *first,
+              Expr *second)
 {
     Expr *expr = expr_new(checker, kind, type, span);
     PUSH(checker->arena, expr->operands, first);
@@ -30,7 +31,8 @@ Expr *expr_of(Checker *checker, ExprKind kind, const Type *type, Span span, Expr
 
 Expr *expr_constant(Checker *checker, const Type *type, uint64_t number, Span span)
 {
-    return NEW(checker->arena, Expr, .kind = E_CONSTANT, .type = type, .span = span, .number = number);
+    return NEW(checker->arena, Expr, .kind = E_CONSTANT, .type = type, .span = span,
+               .number = number);
 }
 
 Expr *expr_literal(Checker *checker, uint64_t number, bool negative, Span span)
@@ -46,7 +48,8 @@ static Expr *string_of_length(Checker *checker, const char *text, size_t length,
         return fail(checker, span, "a string cannot be longer than %d bytes", LONGEST_STRING - 1);
     Type *type = type_string(checker->arena, length + 1);
     type->from_script = true;
-    return NEW(checker->arena, Expr, .kind = E_STRING, .type = type, .span = span, .text = text, .number = length);
+    return NEW(checker->arena, Expr, .kind = E_STRING, .type = type, .span = span, .text = text,
+               .number = length);
 }
 
 Expr *expr_string(Checker *checker, const char *text, Span span)
@@ -56,10 +59,12 @@ Expr *expr_string(Checker *checker, const char *text, Span span)
 
 Expr *expr_variable(Checker *checker, Variable *variable, Span span)
 {
-    return NEW(checker->arena, Expr, .kind = E_VARIABLE, .type = variable->type, .span = span, .variable = variable);
+    return NEW(checker->arena, Expr, .kind = E_VARIABLE, .type = variable->type, .span = span,
+               .variable = variable);
 }
 
-Expr *expr_tuple(Checker *checker, Span span, Expr *const *elements, const char *const *names, size_t count)
+Expr *expr_tuple(Checker *checker, Span span, Expr *const *elements, const char *const *names,
+                 size_t count)
 {
     Expr *tuple = expr_new(checker, E_TUPLE, NULL, span);
     Fields fields = {0};
@@ -112,7 +117,8 @@ static Expr *check_tuple(Checker *checker, const Node *node)
     EACH (each, node->children) {
         bool labelled = (*each)->kind == N_LABELLED;
         if (labelled && !table_add(checker->arena, &seen, (*each)->text))
-            return fail(checker, span_of(checker, *each), "this record already has a field '%s'", (*each)->text);
+            return fail(checker, span_of(checker, *each), "this record already has a field '%s'",
+                        (*each)->text);
         if (labelled)
             PUSH(checker->arena, names, (*each)->text);
         PUSH(checker->arena, elements, check_value(checker, labelled ? child(*each, 0) : *each));
@@ -205,13 +211,18 @@ Expr *check_node(Checker *checker, const Node *node, bool discarded)
     if (checker->work > MOST_WORK)
         return poison(checker, node->span);
     checker->depth++;
-    Expr *expr = checker->depth > DEEPEST_EXPANSION
-                     ? fail(checker, span_of(checker, node), "with its macros expanded, this nests more than %d deep", DEEPEST_EXPANSION)
-                     : dispatch(checker, node, discarded);
+    Expr *expr =
+        checker->depth > DEEPEST_EXPANSION
+            ? fail(checker, span_of(checker, node),
+                   "with its macros expanded, this nests more than %d deep", DEEPEST_EXPANSION)
+            : dispatch(checker, node, discarded);
     checker->depth--;
     checker->work += checker->copies;
     if (checker->work > MOST_WORK && !checker->diagnostics->errors)
-        return fail(checker, expr->span, "with macros, unroll and wildcards expanded, the script has more than %d expressions", MOST_WORK);
+        return fail(
+            checker, expr->span,
+            "with macros, unroll and wildcards expanded, the script has more than %d expressions",
+            MOST_WORK);
     return expr;
 }
 
@@ -231,10 +242,13 @@ Expr *decay(Checker *checker, Expr *expr)
     if (type->kind == TY_FLOAT)
         return fail(checker, expr->span, "BPF has no floating-point numbers");
     if (type->size > LARGEST_VALUE)
-        return fail(checker, expr->span, "this value has %u bytes, and the limit is %d", type->size, LARGEST_VALUE);
-    bool is_text = type->kind == TY_ARRAY && type->target->is_char && !same(type->target->name, "unsigned char");
+        return fail(checker, expr->span, "this value has %u bytes, and the limit is %d", type->size,
+                    LARGEST_VALUE);
+    bool is_text = type->kind == TY_ARRAY && type->target->is_char &&
+                   !same(type->target->name, "unsigned char");
     if (is_text && expr->kind != E_CONVERT)
-        return read_string(checker, expr, (type->count ? type->count : checker->config->max_strlen) + 1);
+        return read_string(checker, expr,
+                           (type->count ? type->count : checker->config->max_strlen) + 1);
     return expr;
 }
 

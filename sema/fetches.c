@@ -23,7 +23,9 @@ static Expr *format_as_string(Checker *checker, Expr *value, Space space)
         return value;
     if (value->type->kind == TY_ARRAY)
         return read_string(checker, value, value->type->size + 1);
-    return read_string(checker, convert(checker, value, type_pointer(checker->arena, &type_int8, space)), checker->config->max_strlen + 1);
+    return read_string(checker,
+                       convert(checker, value, type_pointer(checker->arena, &type_int8, space)),
+                       checker->config->max_strlen + 1);
 }
 
 static Expr *apply_format(Checker *checker, Fetch *fetch, Expr *value, const Node *format)
@@ -31,10 +33,14 @@ static Expr *apply_format(Checker *checker, Fetch *fetch, Expr *value, const Nod
     const char *name = format->text;
     bool is_string = is_word_in(name, "string ustring");
     if (!is_string && !is_word_in(name, "u8 u16 u32 u64 s8 s16 s32 s64 x8 x16 x32 x64 symbol"))
-        return fail(checker, format->span, "'%s' is not a format; they are u8 to u64, s8 to s64, x8 to x64, string, ustring and symbol", name);
+        return fail(checker, format->span,
+                    "'%s' is not a format; they are u8 to u64, s8 to s64, x8 to x64, string, "
+                    "ustring and symbol",
+                    name);
     bool is_number = type_is_integral(value->type) || value->type->kind == TY_POINTER;
     if (!is_number && !(is_string && (type_is_text(value->type) || value->type->kind == TY_ARRAY)))
-        return fail(checker, format->span, "%s cannot be read as %s", describe(checker, value->type), name);
+        return fail(checker, format->span, "%s cannot be read as %s",
+                    describe(checker, value->type), name);
     if (is_string)
         return format_as_string(checker, value, *name == 'u' ? SPACE_USER : value->type->space);
     if (same(name, "symbol")) {
@@ -50,9 +56,12 @@ static bool add_fetch(Checker *checker, Fetch fetch, Span span)
     if (is_poison(fetch.value))
         return false;
     if (!fetch.name)
-        return diag_error(checker->diagnostics, span, "this fetch needs a name, as in name=%s", span_text(checker->arena, span));
+        return diag_error(checker->diagnostics, span, "this fetch needs a name, as in name=%s",
+                          span_text(checker->arena, span));
     if (find_fetch(checker, fetch.name))
-        return diag_error(checker->diagnostics, span, "two fetches are called '%s'; give one another name with name=", fetch.name);
+        return diag_error(
+            checker->diagnostics, span,
+            "two fetches are called '%s'; give one another name with name=", fetch.name);
     fetch.variable = hidden_variable(checker, fetch.value->type);
     fetch.variable->only_value = fetch.value;
     fetch.faulted = hidden_variable(checker, &type_bool);
@@ -68,9 +77,11 @@ static bool add_parameters(Checker *checker, Span span, bool required)
     if (signature->problem && required)
         return !is_poison(no_such_argument(checker, "$params", span));
     EACH (parameter, signature->parameters) {
-        if (parameter->problem || parameter->type->kind == TY_FLOAT || !*parameter->name || same(parameter->name, "__syscall_nr"))
+        if (parameter->problem || parameter->type->kind == TY_FLOAT || !*parameter->name ||
+            same(parameter->name, "__syscall_nr"))
             continue;
-        Fetch fetch = {.name = parameter->name, .value = decay(checker, expr_parameter(checker, parameter, span))};
+        Fetch fetch = {.name = parameter->name,
+                       .value = decay(checker, expr_parameter(checker, parameter, span))};
         if (!find_fetch(checker, fetch.name) && !add_fetch(checker, fetch, span))
             return false;
     }
@@ -97,7 +108,10 @@ static bool add_default_fetches(Checker *checker, Span span)
     if (!add_parameters(checker, span, false))
         return false;
     const Parameter *result = ask_site(checker, ASK_RESULT, NULL, 0);
-    return !result || add_fetch(checker, (Fetch){.name = result->name, .value = expr_parameter(checker, result, span)}, span);
+    return !result ||
+           add_fetch(checker,
+                     (Fetch){.name = result->name, .value = expr_parameter(checker, result, span)},
+                     span);
 }
 
 bool check_fetches(Checker *checker, const Node *clause)
@@ -119,6 +133,7 @@ Expr *check_fault(Checker *checker, Span span)
         return fail(checker, span, "'fault' exists only in a clause that has fetches");
     Expr *any = expr_constant(checker, &type_bool, false, span);
     EACH (fetch, checker->instance->fetches)
-        any = make_binary(checker, OP_BIT_OR, any, expr_variable(checker, fetch->faulted, span), span);
+        any = make_binary(checker, OP_BIT_OR, any, expr_variable(checker, fetch->faulted, span),
+                          span);
     return any;
 }

@@ -24,8 +24,11 @@ static void read_list(Reader *reader, const Node *items, bool is_imported);
 static bool knows_type(void *context, const char *name)
 {
     const Workspace *workspace = context;
-    return type_primitive(name) || ends_with(name, "_t") || c_keyword_type(workspace->arena, name) ||
-           is_word_in(name + strspn(name, "_"), "u8 u16 u32 u64 s8 s16 s32 s64 be16 be32 be64 le16 le32 le64 string buffer") ||
+    return type_primitive(name) || ends_with(name, "_t") ||
+           c_keyword_type(workspace->arena, name) ||
+           is_word_in(
+               name + strspn(name, "_"),
+               "u8 u16 u32 u64 s8 s16 s32 s64 be16 be32 be64 le16 le32 le64 string buffer") ||
            (workspace->definitions.c && debug_find_type(workspace->definitions.c->types, name));
 }
 
@@ -37,7 +40,8 @@ TypeOracle workspace_oracle(Workspace *workspace)
 void workspace_begin(Workspace *workspace)
 {
     workspace->definitions.config = config_defaults();
-    const Node *items = parse(workspace->arena, workspace->library->prelude, SYNTAX_SCRIPT, workspace_oracle(workspace), workspace->diagnostics);
+    const Node *items = parse(workspace->arena, workspace->library->prelude, SYNTAX_SCRIPT,
+                              workspace_oracle(workspace), workspace->diagnostics);
     if (items)
         EACH (item, items->children)
             PUSH(workspace->arena, workspace->definitions.macros, {*item, true});
@@ -59,11 +63,13 @@ static void define_macro(Reader *reader, const Node *node)
     Workspace *workspace = reader->workspace;
     for (size_t i = reader->first_macro; i < workspace->definitions.macros.count; i++)
         if (same_shape(workspace->definitions.macros.at[i].node, node))
-            diag_error(workspace->diagnostics, node->span, "there already is a macro %s with such parameters", node->text);
+            diag_error(workspace->diagnostics, node->span,
+                       "there already is a macro %s with such parameters", node->text);
     Table seen = {0};
     EACH (parameter, child(node, 0)->children)
         if (!table_add(workspace->arena, &seen, (*parameter)->text))
-            diag_error(workspace->diagnostics, (*parameter)->span, "this macro already has a parameter %s", (*parameter)->text);
+            diag_error(workspace->diagnostics, (*parameter)->span,
+                       "this macro already has a parameter %s", (*parameter)->text);
     PUSH(workspace->arena, workspace->definitions.macros, {node, false});
 }
 
@@ -75,12 +81,18 @@ static bool is_protected(Workspace *workspace, const char *path, Span span)
     for (int level = 0;; level++, part = dirname(part)) {
         struct stat status;
         if (stat(part, &status))
-            return diag_error(workspace->diagnostics, span, "cannot import %s: %s", path, strerror(errno));
-        bool writable = status.st_mode & S_IWOTH || (status.st_mode & S_IWGRP && status.st_gid != 0 && status.st_gid != getegid());
+            return diag_error(workspace->diagnostics, span, "cannot import %s: %s", path,
+                              strerror(errno));
+        bool writable =
+            status.st_mode & S_IWOTH ||
+            (status.st_mode & S_IWGRP && status.st_gid != 0 && status.st_gid != getegid());
         const char *invoker = getenv("SUDO_UID");
-        bool trusted_owner = !status.st_uid || status.st_uid == geteuid() || (invoker && status.st_uid == strtoul(invoker, NULL, 10));
+        bool trusted_owner = !status.st_uid || status.st_uid == geteuid() ||
+                             (invoker && status.st_uid == strtoul(invoker, NULL, 10));
         if (!trusted_owner || (writable && !(level > 1 && status.st_mode & S_ISVTX)))
-            return diag_error(workspace->diagnostics, span, "will not import %s, because other users can write to %s", path, part);
+            return diag_error(workspace->diagnostics, span,
+                              "will not import %s, because other users can write to %s", path,
+                              part);
         if (same(part, "/"))
             return true;
     }
@@ -94,20 +106,24 @@ static void release_btf(void *btf)
 static void import_c(Workspace *workspace, const char *path)
 {
     Blob object = {0};
-    object.bytes = ctext_compile(workspace->arena, path, workspace->library->c_header, &workspace->invocation->includes, &object.size, workspace->diagnostics);
+    object.bytes =
+        ctext_compile(workspace->arena, path, workspace->library->c_header,
+                      &workspace->invocation->includes, &object.size, workspace->diagnostics);
     if (!object.bytes)
         return;
     PUSH(workspace->arena, workspace->definitions.objects, object);
     int file = memfd_create("object", MFD_CLOEXEC);
     write_all(file, object.bytes, object.size);
-    struct btf *raw = btf__parse_elf(arena_printf(workspace->arena, "/proc/self/fd/%d", file), NULL);
+    struct btf *raw =
+        btf__parse_elf(arena_printf(workspace->arena, "/proc/self/fd/%d", file), NULL);
     close(file);
     arena_defer(workspace->arena, release_btf, raw);
     Btf *btf = raw ? btf_wrap(workspace->arena, raw) : NULL;
     for (uint32_t id = 1; raw && id < btf__type_cnt(raw); id++) {
         const struct btf_type *type = btf__type_by_id(raw, id);
         if (btf_is_func(type) && btf_vlen(type) == BTF_FUNC_GLOBAL)
-            PUSH(workspace->arena, workspace->definitions.foreign, {btf__name_by_offset(raw, type->name_off), btf_type(btf, id)});
+            PUSH(workspace->arena, workspace->definitions.foreign,
+                 {btf__name_by_offset(raw, type->name_off), btf_type(btf, id)});
     }
 }
 
@@ -132,7 +148,9 @@ static bool import_file(Reader *reader, const char *path, Span span)
         import_c(workspace, path);
     } else {
         const Source *source = source_read(workspace->arena, path, workspace->diagnostics);
-        const Node *items = source ? parse(workspace->arena, source, SYNTAX_SCRIPT, workspace_oracle(workspace), workspace->diagnostics) : NULL;
+        const Node *items = source ? parse(workspace->arena, source, SYNTAX_SCRIPT,
+                                           workspace_oracle(workspace), workspace->diagnostics)
+                                   : NULL;
         if (items)
             read_list(reader, items, true);
     }
@@ -144,18 +162,22 @@ static void import(Reader *reader, const Node *node)
     Arena *arena = reader->workspace->arena;
     const char *path = node->text;
     if (*path != '/')
-        path = arena_printf(arena, "%s/%s", dirname(arena_strdup(arena, node->span.source->name)), path);
+        path = arena_printf(arena, "%s/%s", dirname(arena_strdup(arena, node->span.source->name)),
+                            path);
     struct stat status;
     glob_t found;
     if (stat(path, &status)) {
-        diag_error(reader->workspace->diagnostics, node->span, "cannot import %s: %s", path, strerror(errno));
+        diag_error(reader->workspace->diagnostics, node->span, "cannot import %s: %s", path,
+                   strerror(errno));
     } else if (S_ISDIR(status.st_mode)) {
-        size_t count = glob(arena_printf(arena, "%s/*", path), 0, NULL, &found) ? 0 : found.gl_pathc;
+        size_t count =
+            glob(arena_printf(arena, "%s/*", path), 0, NULL, &found) ? 0 : found.gl_pathc;
         for (size_t i = 0; i < count; i++)
             import_file(reader, arena_strdup(arena, found.gl_pathv[i]), node->span);
         globfree(&found);
     } else if (!import_file(reader, path, node->span)) {
-        diag_error(reader->workspace->diagnostics, node->span, "only .bt, .h and .bpf.c files, and folders of them, can be imported");
+        diag_error(reader->workspace->diagnostics, node->span,
+                   "only .bt, .h and .bpf.c files, and folders of them, can be imported");
     }
 }
 
@@ -175,10 +197,12 @@ static void read_list(Reader *reader, const Node *items, bool is_imported)
         else if (item->kind == N_CLAUSE)
             PUSH(workspace->arena, *reader->clauses, item);
         else if (item->kind == N_CONFIG && is_imported)
-            diag_error(workspace->diagnostics, item->span, "an imported script cannot have a config block");
+            diag_error(workspace->diagnostics, item->span,
+                       "an imported script cannot have a config block");
         else if (item->kind == N_CONFIG)
             EACH (setting, item->children)
-                config_set(&workspace->definitions.config, (*setting)->text, child(*setting, 0)->text, (*setting)->span, workspace->diagnostics);
+                config_set(&workspace->definitions.config, (*setting)->text,
+                           child(*setting, 0)->text, (*setting)->span, workspace->diagnostics);
     }
 }
 
@@ -186,13 +210,16 @@ bool read_items(Workspace *workspace, const Node *items, Nodes *clauses)
 {
     Definitions *definitions = &workspace->definitions;
     const Includes *includes = &workspace->invocation->includes;
-    Reader reader = {.workspace = workspace, .clauses = clauses, .first_macro = definitions->macros.count};
+    Reader reader = {
+        .workspace = workspace, .clauses = clauses, .first_macro = definitions->macros.count};
     read_list(&reader, items, false);
     config_read_environment(&definitions->config, workspace->diagnostics);
     const char *more = text_finish(&reader.c_text, workspace->arena);
     if (!workspace->diagnostics->errors && (*more || (includes->files.count && !definitions->c))) {
-        definitions->c_text = arena_printf(workspace->arena, "%s%s", definitions->c_text ? definitions->c_text : "", more);
-        definitions->c = ctext_read(workspace->system, workspace->arena, definitions->c_text, includes, workspace->diagnostics);
+        definitions->c_text = arena_printf(workspace->arena, "%s%s",
+                                           definitions->c_text ? definitions->c_text : "", more);
+        definitions->c = ctext_read(workspace->system, workspace->arena, definitions->c_text,
+                                    includes, workspace->diagnostics);
     }
     return !workspace->diagnostics->errors;
 }

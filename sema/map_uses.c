@@ -21,10 +21,13 @@ static bool encloses(const Branch *outer, const Branch *inner)
     return inner;
 }
 
-static void *record_for(Checker *checker, Table *table, const void *first, const void *second, size_t size)
+static void *record_for(Checker *checker, Table *table, const void *first, const void *second,
+                        size_t size)
 {
     const void *key[] = {first, second};
-    void **place = table_place_bytes(checker->arena, table, arena_copy(checker->arena, (const void *)key, sizeof key), sizeof key);
+    void **place =
+        table_place_bytes(checker->arena, table,
+                          arena_copy(checker->arena, (const void *)key, sizeof key), sizeof key);
     if (!*place)
         *place = arena_alloc(checker->arena, size);
     return *place;
@@ -34,7 +37,8 @@ static void settle_print(Checker *checker, const MapUse *print, const MapUse *ne
 {
     Expr *call = print->expr;
     const Map *map = print->map;
-    bool cleared_next = next && next->use & (USE_CLEAR | USE_ZERO) && encloses(next->branch, print->branch) &&
+    bool cleared_next = next && next->use & (USE_CLEAR | USE_ZERO) &&
+                        encloses(next->branch, print->branch) &&
                         next->branch->outermost_loop == print->branch->outermost_loop;
     call->precedes_clear = later & (USE_CLEAR | USE_ZERO);
     if (cleared_next) {
@@ -43,7 +47,9 @@ static void settle_print(Checker *checker, const MapUse *print, const MapUse *ne
         call->variable->is_flag = true;
     } else {
         bool is_one_value = !map->is_keyed && map->value && map->value->kind != TY_AGGREGATE;
-        call->needs_snapshot = later & USE_WRITE || (is_one_value && !runs_alone(checker->instance) && !call->precedes_clear);
+        call->needs_snapshot =
+            later & USE_WRITE ||
+            (is_one_value && !runs_alone(checker->instance) && !call->precedes_clear);
     }
 }
 
@@ -51,7 +57,8 @@ static void count_keys(Checker *checker, const MapUse *write)
 {
     const Expr *element = write->expr;
     bool constant_key = !element->operands.count || operand(element, 0)->kind == E_CONSTANT;
-    bool adds_one = constant_key || (runs_alone(checker->instance) && !write->branch->outermost_loop);
+    bool adds_one =
+        constant_key || (runs_alone(checker->instance) && !write->branch->outermost_loop);
     if (write->map->most_keys != UINT64_MAX)
         write->map->most_keys = adds_one ? write->map->most_keys + 1 : UINT64_MAX;
 }
@@ -77,17 +84,20 @@ void settle_map_uses(Checker *checker, Instance *instance)
     Table futures = {0}, loops = {0};
     checker->instance = instance;
     for (const MapUse *use = instance->uses; use < instance->uses + instance->use_count; use++)
-        *(unsigned *)record_for(checker, &loops, use->map, use->branch->outermost_loop, sizeof(unsigned)) |= use->use;
+        *(unsigned *)record_for(checker, &loops, use->map, use->branch->outermost_loop,
+                                sizeof(unsigned)) |= use->use;
     for (size_t i = instance->use_count; i--;) {
         const MapUse *use = &instance->uses[i];
         Future *future = record_for(checker, &futures, use->map, NULL, sizeof *future);
         unsigned later = future->later;
         if (use->branch->outermost_loop)
-            later |= *(unsigned *)record_for(checker, &loops, use->map, use->branch->outermost_loop, sizeof(unsigned));
+            later |= *(unsigned *)record_for(checker, &loops, use->map, use->branch->outermost_loop,
+                                             sizeof(unsigned));
         if (use->use == USE_PRINT)
             settle_print(checker, use, future->next, later);
         if (use->use & (USE_CLEAR | USE_ZERO))
-            use->map->needs_generations |= !runs_alone(checker->instance) || later & (USE_WRITE | USE_READ);
+            use->map->needs_generations |=
+                !runs_alone(checker->instance) || later & (USE_WRITE | USE_READ);
         if (use->use & USE_WRITE && use->expr->kind == E_ELEMENT)
             count_keys(checker, use);
         if (use->use & USE_WRITE)

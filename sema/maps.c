@@ -22,10 +22,14 @@ static Map *obtain_map(Workspace *workspace, const char *name, Span span)
 void declare_map(Workspace *workspace, const Node *node)
 {
     const Node *call = child(node, 0);
-    bool well_formed = call->kind == N_CALL && is_word_in(call->text, "hash lruhash percpuhash percpulruhash") &&
+    bool well_formed = call->kind == N_CALL &&
+                       is_word_in(call->text, "hash lruhash percpuhash percpulruhash") &&
                        call->children.count == 1 && child(call, 0)->kind == N_INTEGER;
     if (!well_formed || !child(call, 0)->number || child(call, 0)->number > 1 << 27) {
-        diag_error(workspace->diagnostics, call->span, "a map is declared as hash(N), lruhash(N), percpuhash(N) or percpulruhash(N), with N from 1 to %d", 1 << 27);
+        diag_error(workspace->diagnostics, call->span,
+                   "a map is declared as hash(N), lruhash(N), percpuhash(N) or percpulruhash(N), "
+                   "with N from 1 to %d",
+                   1 << 27);
     } else if (find_map(workspace, node->text)) {
         diag_error(workspace->diagnostics, node->span, "there already is a map %s", node->text);
     } else {
@@ -38,10 +42,12 @@ void declare_map(Workspace *workspace, const Node *node)
 Map *check_map_name(Checker *checker, const Node *node)
 {
     const char *name = node->text;
-    for (const Expansion *expansion = checker->expansion; expansion; expansion = expansion->caller) {
+    for (const Expansion *expansion = checker->expansion; expansion;
+         expansion = expansion->caller) {
         const Node *argument = macro_argument(expansion, name);
         if (!argument) {
-            fail(checker, span_of(checker, node), "a macro can use only the maps that it is passed, and %s is not one", node->text);
+            fail(checker, span_of(checker, node),
+                 "a macro can use only the maps that it is passed, and %s is not one", node->text);
             return NULL;
         }
         name = argument->text;
@@ -73,7 +79,8 @@ static const Type *roomiest(Checker *checker, const Type *type)
 
 static bool is_stored_alike(const Type *a, const Type *b)
 {
-    return type_slot_size(a) == type_slot_size(b) && (!a->max_words || a->target->is_signed == b->target->is_signed);
+    return type_slot_size(a) == type_slot_size(b) &&
+           (!a->max_words || a->target->is_signed == b->target->is_signed);
 }
 
 static bool widen(Checker *checker, Map *map, bool is_key, const Type *type, Span span)
@@ -86,9 +93,11 @@ static bool widen(Checker *checker, Map *map, bool is_key, const Type *type, Spa
     if (!wider || (map->is_established && *held && !is_stored_alike(wider, *held))) {
         const char *had = describe(checker, *held), *given = describe(checker, type);
         if (same(had, given))
-            diag_error(checker->diagnostics, span, "this %s has other parameters than the one that %s holds", given, map->name);
+            diag_error(checker->diagnostics, span,
+                       "this %s has other parameters than the one that %s holds", given, map->name);
         else
-            diag_error(checker->diagnostics, span, "the %s of %s are %s, so it cannot take %s", is_key ? "keys" : "values", map->name, had, given);
+            diag_error(checker->diagnostics, span, "the %s of %s are %s, so it cannot take %s",
+                       is_key ? "keys" : "values", map->name, had, given);
         diag_note(checker->diagnostics, *origin, "%s got that type here", map->name);
         return false;
     }
@@ -114,13 +123,16 @@ Expr *check_key(Checker *checker, Map *map, Expr *key, Span span)
         map->key_span = span;
     }
     if (map->is_keyed != (key != NULL)) {
-        Expr *failure = fail(checker, span, map->is_keyed ? "%s needs a key" : "%s has no keys", map->name);
-        diag_note(checker->diagnostics, map->key_span, "%s is used %s a key here", map->name, map->is_keyed ? "with" : "without");
+        Expr *failure =
+            fail(checker, span, map->is_keyed ? "%s needs a key" : "%s has no keys", map->name);
+        diag_note(checker->diagnostics, map->key_span, "%s is used %s a key here", map->name,
+                  map->is_keyed ? "with" : "without");
         return failure;
     }
     if (!key || is_poison(key))
         return key;
-    return widen(checker, map, true, key->type, span) ? convert(checker, key, map->key) : poison(checker, span);
+    return widen(checker, map, true, key->type, span) ? convert(checker, key, map->key)
+                                                      : poison(checker, span);
 }
 
 // At the REPL's prompt, a variable is a map without keys, so that it outlives the input.
@@ -161,8 +173,11 @@ Expr *check_element(Checker *checker, const Node *node)
     Map *map = check_map_name(checker, node->kind == N_INDEX ? child(node, 0) : node);
     if (!map)
         return poison(checker, span);
-    Expr *key = check_key(checker, map, node->kind == N_INDEX ? check_key_list(checker, map, child(node, 1)) : NULL, span);
-    Expr *element = expr_new(checker, E_ELEMENT, key && is_poison(key) ? &type_poison : &type_void, span);
+    Expr *key = check_key(
+        checker, map, node->kind == N_INDEX ? check_key_list(checker, map, child(node, 1)) : NULL,
+        span);
+    Expr *element =
+        expr_new(checker, E_ELEMENT, key && is_poison(key) ? &type_poison : &type_void, span);
     element->map = map;
     if (key)
         PUSH(checker->arena, element->operands, key);
@@ -179,7 +194,8 @@ const Type *readable_type(Checker *checker, Map *map, Span span)
     if (map->value->kind != TY_AGGREGATE)
         return map->value;
     if (!map->value->count)
-        fail(checker, span, "%s holds %s, which can be printed as a whole but not read", map->name, describe(checker, map->value));
+        fail(checker, span, "%s holds %s, which can be printed as a whole but not read", map->name,
+             describe(checker, map->value));
     return map->value->count ? type_integer(8, map->value->target->is_signed) : NULL;
 }
 

@@ -12,8 +12,8 @@ static const Builtin *value_builtin(const Checker *checker, const char *name, ui
 
 bool names_value(Checker *checker, const char *name)
 {
-    return macro_argument(checker->expansion, name) || find_fetch(checker, name) || same(name, "args") ||
-           value_builtin(checker, name, &(uint64_t){0});
+    return macro_argument(checker->expansion, name) || find_fetch(checker, name) ||
+           same(name, "args") || value_builtin(checker, name, &(uint64_t){0});
 }
 
 static Expr *check_fetch_name(Checker *checker, const Fetch *fetch, const Node *node)
@@ -22,7 +22,8 @@ static Expr *check_fetch_name(Checker *checker, const Fetch *fetch, const Node *
     const Builtin *builtin = value_builtin(checker, node->text, &(uint64_t){0});
     if (builtin && fetch->value->builtin != builtin && !checker->in_fetch) {
         Expr *failure = fail(checker, span, "'%s' is both a fetch and a builtin", node->text);
-        diag_hint(checker->diagnostics, "write args.%s for the fetch, or %s() for the builtin", node->text, node->text);
+        diag_hint(checker->diagnostics, "write args.%s for the fetch, or %s() for the builtin",
+                  node->text, node->text);
         return failure;
     }
     return expr_variable(checker, fetch->variable, span);
@@ -41,10 +42,12 @@ static void relocate(Node *node, Span span)
 static Expr *check_c_macro(Checker *checker, const char *text, const Node *node)
 {
     Diagnostics ignored = {.arena = checker->arena};
-    Node *body = parse(checker->arena, source_new(checker->arena, node->text, text, strlen(text)), SYNTAX_STATEMENTS,
-                       workspace_oracle(checker->workspace), &ignored);
+    Node *body = parse(checker->arena, source_new(checker->arena, node->text, text, strlen(text)),
+                       SYNTAX_STATEMENTS, workspace_oracle(checker->workspace), &ignored);
     if (!body || body->children.count != 1)
-        return fail(checker, span_of(checker, node), "the C macro %s stands for '%s', which is not an expression here", node->text, text);
+        return fail(checker, span_of(checker, node),
+                    "the C macro %s stands for '%s', which is not an expression here", node->text,
+                    text);
     relocate(body, node->span);
     return check_node(checker, child(body, 0), false);
 }
@@ -65,7 +68,9 @@ static Expr *find_enumerator(Checker *checker, const Node *node)
     uint64_t value = 0;
     Binary *binary = checker->site->binary;
     ask_site(checker, binary ? ASK_BINARY : ASK_MODULE, NULL, 0);
-    const Type *type = binary && debug_info(binary) ? debug_find_enumerator(debug_info(binary), node->text, &value) : NULL;
+    const Type *type = binary && debug_info(binary)
+                           ? debug_find_enumerator(debug_info(binary), node->text, &value)
+                           : NULL;
     if (!type)
         type = kernel_enumerator(checker->system, checker->site->module, node->text, &value);
     if (!type)
@@ -77,7 +82,8 @@ static Expr *find_enumerator(Checker *checker, const Node *node)
 
 static Expr *find_parameter(Checker *checker, const Node *node)
 {
-    const Parameter *parameter = checker->expansion ? NULL : ask_site(checker, ASK_NAMED, node->text, 0);
+    const Parameter *parameter =
+        checker->expansion ? NULL : ask_site(checker, ASK_NAMED, node->text, 0);
     return parameter ? expr_parameter(checker, parameter, span_of(checker, node)) : NULL;
 }
 
@@ -122,11 +128,14 @@ Expr *check_name(Checker *checker, const Node *node, bool discarded)
         return check_all_arguments(checker, span_of(checker, node));
     if (same(node->text, "fault"))
         return check_fault(checker, span_of(checker, node));
-    if ((expr = find_constant(checker, node)) || (!builtin && (expr = find_enumerator(checker, node))) ||
+    if ((expr = find_constant(checker, node)) ||
+        (!builtin && (expr = find_enumerator(checker, node))) ||
         (expr = find_parameter(checker, node)))
         return expr;
-    bool takes_nothing = builtin && !checker->in_fetch && (!*builtin->takes || *builtin->takes == '?');
-    return takes_nothing ? call_builtin(checker, builtin, node, number) : unknown_name(checker, node);
+    bool takes_nothing =
+        builtin && !checker->in_fetch && (!*builtin->takes || *builtin->takes == '?');
+    return takes_nothing ? call_builtin(checker, builtin, node, number)
+                         : unknown_name(checker, node);
 }
 
 // The text is kept beside a number, so that str($1) can give it back.

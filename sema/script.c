@@ -30,7 +30,10 @@ static bool settle_types(Checker *checker, const Clauses *clauses)
             return !diagnostics->errors;
         }
     }
-    return diagnostics->errors ? false : diag_error(diagnostics, NOWHERE, "the types of this script's variables and maps never settle");
+    return diagnostics->errors
+               ? false
+               : diag_error(diagnostics, NOWHERE,
+                            "the types of this script's variables and maps never settle");
 }
 
 static void settle_maps(Checker *checker)
@@ -47,25 +50,32 @@ static void settle_maps(Checker *checker)
         if (map->uses && map->value)
             PUSH(checker->arena, checker->script->maps, map);
         else if (map->capacity && !checker->workspace->invocation->interactive)
-            diag_warning(checker->diagnostics, map->value_span, "%s is declared but never used", map->name);
+            diag_warning(checker->diagnostics, map->value_span, "%s is declared but never used",
+                         map->name);
     }
 }
 
 static bool count_probes(Checker *checker)
 {
     Script *script = checker->script;
-    size_t limited = 0, limit = script->config.max_probes ? script->config.max_probes : USUAL_MAX_PROBES;
+    size_t limited = 0,
+           limit = script->config.max_probes ? script->config.max_probes : USUAL_MAX_PROBES;
     Table distinct = {0};
     EACH (instance, script->instances) {
         EACH (each, (*instance)->sites) {
             const Site *site = *each;
             // The copies of one USDT probe or source line count as one.
-            script->probe_count += !site->path || table_add(checker->arena, &distinct, arena_printf(checker->arena, "%zu %s", (*instance)->clause_index, site->probe));
-            limited += script->config.max_probes || (!site->mechanism->is_multi && site->mechanism->trigger == TRIGGER_EVENT);
+            script->probe_count +=
+                !site->path || table_add(checker->arena, &distinct,
+                                         arena_printf(checker->arena, "%zu %s",
+                                                      (*instance)->clause_index, site->probe));
+            limited += script->config.max_probes ||
+                       (!site->mechanism->is_multi && site->mechanism->trigger == TRIGGER_EVENT);
             if (limited <= limit)
                 continue;
-            diag_error(checker->diagnostics, site->span, "the script has more than %zu sites%s", limit,
-                       script->config.max_probes ? "" : " that this kernel must attach one at a time");
+            diag_error(
+                checker->diagnostics, site->span, "the script has more than %zu sites%s", limit,
+                script->config.max_probes ? "" : " that this kernel must attach one at a time");
             diag_hint(checker->diagnostics, "narrow the wildcard, or raise max_probes");
             return false;
         }
@@ -85,8 +95,12 @@ static bool check_options(Workspace *workspace)
             declared |= same(*name, option->name);
         if (declared || workspace->invocation->interactive)
             continue;
-        diag_error(workspace->diagnostics, NOWHERE, same(option->name, "help") ? "the script was not run, because of --%s" : "the script has no option --%s", option->name);
-        diag_hint(workspace->diagnostics, *help ? "its options are:%s" : "it takes no options%s", help);
+        diag_error(workspace->diagnostics, NOWHERE,
+                   same(option->name, "help") ? "the script was not run, because of --%s"
+                                              : "the script has no option --%s",
+                   option->name);
+        diag_hint(workspace->diagnostics, *help ? "its options are:%s" : "it takes no options%s",
+                  help);
         return false;
     }
     return true;
@@ -95,7 +109,8 @@ static bool check_options(Workspace *workspace)
 static bool find_clauses(Workspace *workspace, const Node *items, Clauses *clauses)
 {
     Nodes nodes = {0};
-    return read_items(workspace, items, &nodes) && resolve_clauses(workspace, nodes.at, nodes.count, clauses);
+    return read_items(workspace, items, &nodes) &&
+           resolve_clauses(workspace, nodes.at, nodes.count, clauses);
 }
 
 Script *check_script(Workspace *workspace, const Node *items)
@@ -104,7 +119,9 @@ Script *check_script(Workspace *workspace, const Node *items)
     if (!find_clauses(workspace, items, &clauses))
         return NULL;
     Script *script = NEW(workspace->arena, Script, .config = workspace->definitions.config);
-    Checker checker = {workspace, workspace->arena, workspace->system, workspace->diagnostics, &script->config, script};
+    Checker checker = {workspace,         workspace->arena,
+                       workspace->system, workspace->diagnostics,
+                       &script->config,   script};
     if (!settle_types(&checker, &clauses) || !count_probes(&checker) || !check_options(workspace))
         return NULL;
     settle_maps(&checker);

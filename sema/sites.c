@@ -17,7 +17,8 @@ static const char *substitute_positional(Workspace *workspace, const char *text)
     Text result = {0};
     while (*text) {
         char *end = NULL;
-        size_t index = text[0] == '$' && text[1] >= '1' && text[1] <= '9' ? strtoul(text + 1, &end, 10) : 0;
+        size_t index =
+            text[0] == '$' && text[1] >= '1' && text[1] <= '9' ? strtoul(text + 1, &end, 10) : 0;
         if (!index)
             text_char(&result, *text++);
         else if (index <= given->count)
@@ -33,7 +34,8 @@ static bool is_wanted(const Resolver *resolver, const Site *site)
     Mode mode = resolver->workspace->invocation->mode;
     if (trigger == TRIGGER_BEGIN || trigger == TRIGGER_END || mode == MODE_LIST)
         return true;
-    if ((trigger == TRIGGER_TEST) != (mode == MODE_TEST) || (trigger == TRIGGER_BENCH) != (mode == MODE_BENCH))
+    if ((trigger == TRIGGER_TEST) != (mode == MODE_TEST) ||
+        (trigger == TRIGGER_BENCH) != (mode == MODE_BENCH))
         return false;
     return !resolver->is_filtered || !regexec(&resolver->filter, site->probe, 0, NULL, 0);
 }
@@ -42,7 +44,8 @@ static void report_missing(Resolver *resolver, const Node *probe, const char *te
 {
     Diagnostics *diagnostics = resolver->workspace->diagnostics;
     const Finder *finder = &resolver->finder;
-    const char *message = finder->missing ? finder->missing : arena_printf(finder->arena, "nothing matches %s", text);
+    const char *message =
+        finder->missing ? finder->missing : arena_printf(finder->arena, "nothing matches %s", text);
     uint64_t policy = resolver->workspace->definitions.config.missing_probes;
     if (finder->error || (policy == MISSING_ERROR && is_fatal))
         diag_error(diagnostics, probe->span, "%s", finder->error ? finder->error : message);
@@ -54,7 +57,8 @@ static void report_missing(Resolver *resolver, const Node *probe, const char *te
 }
 
 // Returns whether the probe matched anything, wanted or not.
-static bool add_probe(Resolver *resolver, const Node *probe, Clause *clause, Table *seen, bool is_last_chance)
+static bool add_probe(Resolver *resolver, const Node *probe, Clause *clause, Table *seen,
+                      bool is_last_chance)
 {
     Finder *finder = &resolver->finder;
     const char *text = substitute_positional(resolver->workspace, probe->text);
@@ -69,9 +73,12 @@ static bool add_probe(Resolver *resolver, const Node *probe, Clause *clause, Tab
         Site *site = *each;
         site->span = probe->span;
         site->label = child(probe, 0) ? child(probe, 0)->text : NULL;
-        bool may_repeat = child(clause->node, CLAUSE_PROBES)->children.count > 1 && site->mechanism->trigger == TRIGGER_EVENT;
+        bool may_repeat = child(clause->node, CLAUSE_PROBES)->children.count > 1 &&
+                          site->mechanism->trigger == TRIGGER_EVENT;
         if (is_wanted(resolver, site) &&
-            (!may_repeat || table_add(finder->arena, seen, arena_printf(finder->arena, "%s %lx", site->probe, site->address))))
+            (!may_repeat ||
+             table_add(finder->arena, seen,
+                       arena_printf(finder->arena, "%s %lx", site->probe, site->address))))
             PUSH(finder->arena, clause->sites, site);
     }
     return true;
@@ -84,7 +91,8 @@ static void add_clause(Resolver *resolver, const Node *node, Clauses *clauses)
     Table seen = {0};
     bool matched = false;
     EACH (probe, probes->children)
-        matched |= add_probe(resolver, *probe, &clause, &seen, !matched && probe == &LAST(probes->children));
+        matched |= add_probe(resolver, *probe, &clause, &seen,
+                             !matched && probe == &LAST(probes->children));
     if (clause.sites.count)
         PUSH(resolver->finder.arena, *clauses, clause);
 }
@@ -92,10 +100,14 @@ static void add_clause(Resolver *resolver, const Node *node, Clauses *clauses)
 bool resolve_clauses(Workspace *workspace, const Node *const *nodes, size_t count, Clauses *clauses)
 {
     const Invocation *invocation = workspace->invocation;
-    Resolver resolver = {.workspace = workspace, .is_filtered = invocation->probe_filter,
-                         .finder = {workspace->system, workspace->arena, invocation->pid, invocation->unsafe, invocation->mode == MODE_LIST}};
-    if (resolver.is_filtered && regcomp(&resolver.filter, invocation->probe_filter, REG_EXTENDED | REG_NOSUB))
-        return diag_error(workspace->diagnostics, NOWHERE, "Invalid --probe-filter regex '%s'", invocation->probe_filter);
+    Resolver resolver = {.workspace = workspace,
+                         .is_filtered = invocation->probe_filter,
+                         .finder = {workspace->system, workspace->arena, invocation->pid,
+                                    invocation->unsafe, invocation->mode == MODE_LIST}};
+    if (resolver.is_filtered &&
+        regcomp(&resolver.filter, invocation->probe_filter, REG_EXTENDED | REG_NOSUB))
+        return diag_error(workspace->diagnostics, NOWHERE, "Invalid --probe-filter regex '%s'",
+                          invocation->probe_filter);
     for (size_t i = 0; i < count; i++)
         add_clause(&resolver, nodes[i], clauses);
     if (resolver.is_filtered)

@@ -12,7 +12,8 @@ static bool diverges(const Expr *expr)
 
 static void warn_if_pointless(Checker *checker, const Expr *statement)
 {
-    bool is_pure = statement->kind == E_BINARY || statement->kind == E_ELEMENT || statement->kind == E_VARIABLE;
+    bool is_pure = statement->kind == E_BINARY || statement->kind == E_ELEMENT ||
+                   statement->kind == E_VARIABLE;
     if (is_pure && !checker->expansion)
         diag_warning(checker->diagnostics, statement->span, "this value is not used");
 }
@@ -60,7 +61,8 @@ static Expr *join_branches(Checker *checker, Expr *choice)
         return choice;
     choice->type = type_join(checker->arena, (*then)->type, (*otherwise)->type);
     if (!choice->type)
-        return fail(checker, choice->span, "one branch gives %s and the other %s", describe(checker, (*then)->type), describe(checker, (*otherwise)->type));
+        return fail(checker, choice->span, "one branch gives %s and the other %s",
+                    describe(checker, (*then)->type), describe(checker, (*otherwise)->type));
     *then = convert(checker, *then, choice->type);
     *otherwise = convert(checker, *otherwise, choice->type);
     if (operand(choice, 0)->kind == E_CONSTANT)
@@ -79,12 +81,14 @@ static Expr *check_fallback(Checker *checker, const Node *node)
     Expr *choice = expr_of(checker, E_IF, &type_void, span, as_condition(checker, held), held);
     PUSH(checker->arena, choice->operands, check_branch(checker, child(node, 2), false, false));
     choice = join_branches(checker, choice);
-    return expr_of(checker, E_BLOCK, choice->type, span, expr_of(checker, E_ASSIGN, &type_void, span, held, value), choice);
+    return expr_of(checker, E_BLOCK, choice->type, span,
+                   expr_of(checker, E_ASSIGN, &type_void, span, held, value), choice);
 }
 
 static bool is_comptime(const Node *node)
 {
-    return node->kind == N_COMPTIME || ((node->kind == N_GROUP || node->kind == N_UNARY) && is_comptime(child(node, 0)));
+    return node->kind == N_COMPTIME ||
+           ((node->kind == N_GROUP || node->kind == N_UNARY) && is_comptime(child(node, 0)));
 }
 
 Expr *check_if(Checker *checker, const Node *node, bool discarded)
@@ -94,10 +98,14 @@ Expr *check_if(Checker *checker, const Node *node, bool discarded)
     Expr *condition = check_condition(checker, child(node, 0));
     bool known = condition->kind == E_CONSTANT;
     if (is_comptime(child(node, 0)))
-        return known ? check_branch(checker, child(node, condition->number ? 1 : 2), discarded, false) : condition;
-    Expr *choice = expr_of(checker, E_IF, &type_void, span_of(checker, node), condition,
-                           check_branch(checker, child(node, 1), discarded, known && !condition->number));
-    PUSH(checker->arena, choice->operands, check_branch(checker, child(node, 2), discarded, known && condition->number));
+        return known
+                   ? check_branch(checker, child(node, condition->number ? 1 : 2), discarded, false)
+                   : condition;
+    Expr *choice =
+        expr_of(checker, E_IF, &type_void, span_of(checker, node), condition,
+                check_branch(checker, child(node, 1), discarded, known && !condition->number));
+    PUSH(checker->arena, choice->operands,
+         check_branch(checker, child(node, 2), discarded, known && condition->number));
     return discarded ? choice : join_branches(checker, choice);
 }
 
@@ -106,7 +114,8 @@ static const Type *check_range(Checker *checker, const Node *node, Expr *loop)
     for (int i = 0; i < 2; i++) {
         Expr *bound = check_value(checker, child(node, i));
         if (!is_poison(bound) && bound->type->kind != TY_INT)
-            bound = fail(checker, bound->span, "a range runs between integers, not %s", describe(checker, bound->type));
+            bound = fail(checker, bound->span, "a range runs between integers, not %s",
+                         describe(checker, bound->type));
         PUSH(checker->arena, loop->operands, bound);
     }
     if (is_poison(operand(loop, 0)) || is_poison(operand(loop, 1)))
@@ -119,7 +128,8 @@ static const Type *check_range(Checker *checker, const Node *node, Expr *loop)
 static const Type *check_iterated_map(Checker *checker, const Node *node, Expr *loop)
 {
     if (node->kind != N_MAP) {
-        fail(checker, span_of(checker, node), "a for loop runs over a map, or a range such as 0..10");
+        fail(checker, span_of(checker, node),
+             "a for loop runs over a map, or a range such as 0..10");
         return NULL;
     }
     loop->kind = E_FOR_MAP;
@@ -140,7 +150,8 @@ static const Type *check_iterated_map(Checker *checker, const Node *node, Expr *
 
 static void check_for_head(Checker *checker, const Node *node, Expr *loop)
 {
-    const Type *type = child(node, 1) ? check_range(checker, node, loop) : check_iterated_map(checker, child(node, 0), loop);
+    const Type *type = child(node, 1) ? check_range(checker, node, loop)
+                                      : check_iterated_map(checker, child(node, 0), loop);
     if (find_variable(checker, node->text))
         fail(checker, loop->span, "there already is a variable %s here", node->text);
     loop->variable = declare_variable(checker, node, node->text);
@@ -155,7 +166,8 @@ static bool check_unroll_count(Checker *checker, const Node *node, Expr *loop)
     loop->number = count->number;
     if (count->kind == E_CONSTANT && count->number >= 1 && count->number <= MOST_UNROLLED)
         return true;
-    return !is_poison(count) && diag_error(checker->diagnostics, count->span, "unroll takes a constant from 1 to %d", MOST_UNROLLED);
+    return !is_poison(count) && diag_error(checker->diagnostics, count->span,
+                                           "unroll takes a constant from 1 to %d", MOST_UNROLLED);
 }
 
 Expr *check_loop(Checker *checker, const Node *node)

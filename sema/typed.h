@@ -13,12 +13,12 @@ typedef struct {
     const char *name;
     const Type *type; // NULL until a value is assigned
     Span span;
-    bool is_declared;  // its type was written, so it never widens
-    bool is_addressed; // by the & operator
-    bool is_flag;      // starts each run as false
+    bool is_declared;       // its type was written, so it never widens
+    bool is_addressed;      // by the & operator
+    bool is_flag;           // starts each run as false
     const Expr *only_value; // if just one statement assigns to it
     size_t assignments;
-    void *home;        // codegen's
+    void *home; // codegen's
 } Variable;
 
 // The ways in which a script touches a map. They decide how it is stored.
@@ -33,7 +33,7 @@ typedef enum {
 
 typedef struct {
     const char *name;
-    const Type *key, *value; // `key` is NULL in a map without keys
+    const Type *key, *value;   // `key` is NULL in a map without keys
     Span key_span, value_span; // where each got its type
     const Builtin *aggregation;
     Strings key_names;
@@ -47,8 +47,8 @@ typedef struct {
     bool has_rival_writers; // one program that writes it can interrupt another
     bool has_task_writers;  // or could, unless preemption is turned off
     const Instance *last_writer;
-    uint64_t most_keys;     // UINT64_MAX unless the script itself sets a bound
-    void *plan;             // codegen's
+    uint64_t most_keys; // UINT64_MAX unless the script itself sets a bound
+    void *plan;         // codegen's
 } Map;
 
 typedef enum {
@@ -130,7 +130,7 @@ struct Instance {
     Parameter selector;
     VEC(Variable *) variables;
     VEC(const Parameter *) saved; // at entry, for a return probe
-    const struct MapUse *uses; // in the order of the script
+    const struct MapUse *uses;    // in the order of the script
     size_t use_count;
     bool has_loops, uses_cookie;
 };

@@ -27,7 +27,9 @@ const Type *find_type(Checker *checker, const char *name)
     if (same(name, "inet"))
         return type_opaque(checker->arena, "inet", 24);
     type = find_spelt(checker, name);
-    return type || strchr(name, ' ') ? type : find_spelt(checker, arena_printf(checker->arena, "struct %s", name));
+    return type || strchr(name, ' ')
+               ? type
+               : find_spelt(checker, arena_printf(checker->arena, "struct %s", name));
 }
 
 static const Type *check_type_name(Checker *checker, const Node *node)
@@ -37,8 +39,11 @@ static const Type *check_type_name(Checker *checker, const Node *node)
         return type;
     fail(checker, span_of(checker, node), "there is no type '%s'", node->text);
     Nearest nearest = {.wanted = node->text};
-    Strings names = strchr(node->text, ' ') ? kernel_type_names(checker->system, checker->arena, "*")
-                                            : split(checker->arena, "int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool string", " ");
+    Strings names =
+        strchr(node->text, ' ')
+            ? kernel_type_names(checker->system, checker->arena, "*")
+            : split(checker->arena, "int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool string",
+                    " ");
     EACH (name, names)
         nearest_consider(&nearest, *name);
     diag_suggest(checker->diagnostics, &nearest);
@@ -49,11 +54,13 @@ static const Type *check_array_type(Checker *checker, const Node *node)
 {
     const Node *base = child(node, 0);
     const Type *element = check_type(checker, base);
-    Expr *count = child(node, 1) ? check_value(checker, child(node, 1)) : expr_literal(checker, 0, false, NOWHERE);
+    Expr *count = child(node, 1) ? check_value(checker, child(node, 1))
+                                 : expr_literal(checker, 0, false, NOWHERE);
     if (element->kind == TY_POISON || is_poison(count))
         return &type_poison;
     if (count->kind != E_CONSTANT || count->number > LONGEST_STRING)
-        return fail(checker, count->span, "a size must be a constant from 0 to %d", LONGEST_STRING)->type;
+        return fail(checker, count->span, "a size must be a constant from 0 to %d", LONGEST_STRING)
+            ->type;
     if (base->kind == N_TYPE_NAME && element->kind == TY_STRING)
         return type_string(checker->arena, count->number ? count->number : 1);
     if (base->kind == N_TYPE_NAME && element->kind == TY_BUFFER)
@@ -61,7 +68,9 @@ static const Type *check_array_type(Checker *checker, const Node *node)
     if (element->kind == TY_OPAQUE)
         return element;
     if (element->kind > TY_STRUCT || !element->size)
-        return fail(checker, span_of(checker, node), "there are no arrays of %s", describe(checker, element))->type;
+        return fail(checker, span_of(checker, node), "there are no arrays of %s",
+                    describe(checker, element))
+            ->type;
     return type_array(checker->arena, element, count->number);
 }
 
@@ -71,7 +80,8 @@ static const Type *check_subject(Checker *checker, const Node *node)
     const Type *type = NULL;
     if (node->kind >= N_TYPE_NAME)
         return check_type(checker, node);
-    if (node->kind == N_NAME && !names_value(checker, node->text) && (type = find_type(checker, node->text)))
+    if (node->kind == N_NAME && !names_value(checker, node->text) &&
+        (type = find_type(checker, node->text)))
         return type;
     checker->unevaluated++;
     type = check_raw(checker, node)->type;
@@ -104,7 +114,8 @@ Expr *convert(Checker *checker, Expr *expr, const Type *type)
 
 Expr *read_string(Checker *checker, Expr *address, size_t size)
 {
-    return expr_of(checker, E_CONVERT, type_string(checker->arena, size), address->span, address, NULL);
+    return expr_of(checker, E_CONVERT, type_string(checker->arena, size), address->span, address,
+                   NULL);
 }
 
 Expr *as_condition(Checker *checker, Expr *expr)
@@ -128,7 +139,8 @@ static Expr *cast_to_array(Checker *checker, Expr *value, const Type *type, Span
     if (value->is_literal && type->size <= 8 && type->size >= from->size)
         value = convert(checker, value, type_integer(type->size, from->is_signed));
     if (value->type->size != type->size)
-        return fail(checker, span, "%s has %u bytes, but %s has %u", describe(checker, from), from->size, describe(checker, type), type->size);
+        return fail(checker, span, "%s has %u bytes, but %s has %u", describe(checker, from),
+                    from->size, describe(checker, type), type->size);
     return expr_of(checker, E_CONVERT, type, span, value, NULL);
 }
 
@@ -169,7 +181,8 @@ Expr *check_cast(Checker *checker, const Node *node)
         type = type_integer(type->size, true);
     Expr *result = cast(checker, value, type, span);
     if (!result)
-        return fail(checker, span, "%s cannot be cast to %s", describe(checker, value->type), describe(checker, type));
+        return fail(checker, span, "%s cannot be cast to %s", describe(checker, value->type),
+                    describe(checker, type));
     result = arena_copy(checker->arena, result, sizeof *result);
     result->is_literal = false;
     result->span = span;
@@ -195,13 +208,19 @@ static Expr *offset_of(Checker *checker, const Type *type, const char *path, Spa
 static Expr *type_information(Checker *checker, const Type *type, Span span)
 {
     static const char *const kinds[] = {
-        [TY_VOID] = "void",   [TY_BOOL] = "bool",       [TY_INT] = "int",       [TY_FLOAT] = "float",   [TY_POINTER] = "pointer",
-        [TY_FUNCTION] = "function", [TY_ARRAY] = "array", [TY_STRUCT] = "c_struct", [TY_STRING] = "string", [TY_NAME] = "string",
-        [TY_BUFFER] = "buffer", [TY_TUPLE] = "tuple",   [TY_AGGREGATE] = NULL,
+        [TY_VOID] = "void",    [TY_BOOL] = "bool",       [TY_INT] = "int",
+        [TY_FLOAT] = "float",  [TY_POINTER] = "pointer", [TY_FUNCTION] = "function",
+        [TY_ARRAY] = "array",  [TY_STRUCT] = "c_struct", [TY_STRING] = "string",
+        [TY_NAME] = "string",  [TY_BUFFER] = "buffer",   [TY_TUPLE] = "tuple",
+        [TY_AGGREGATE] = NULL,
     };
-    const char *full = describe(checker, type), *kind = type_is_record(type) ? "record" : kinds[type->kind];
-    Expr *parts[] = {expr_literal(checker, 0, false, span), expr_string(checker, kind ? kind : full, span), expr_string(checker, full, span)};
-    return expr_tuple(checker, span, parts, (const char *[]){"btf_id", "base_type", "full_type"}, COUNT_OF(parts));
+    const char *full = describe(checker, type),
+               *kind = type_is_record(type) ? "record" : kinds[type->kind];
+    Expr *parts[] = {expr_literal(checker, 0, false, span),
+                     expr_string(checker, kind ? kind : full, span),
+                     expr_string(checker, full, span)};
+    return expr_tuple(checker, span, parts, (const char *[]){"btf_id", "base_type", "full_type"},
+                      COUNT_OF(parts));
 }
 
 Expr *check_type_query(Checker *checker, const Node *node)

@@ -3,11 +3,14 @@
 
 void *remember(Checker *checker, const void *place, size_t size)
 {
-    const void *key[] = {place, checker->site, checker->expansion ? checker->expansion->identity : NULL};
+    const void *key[] = {place, checker->site,
+                         checker->expansion ? checker->expansion->identity : NULL};
     void *record = table_get_bytes(&checker->remembered, (const void *)key, sizeof key);
     if (!record) {
         record = arena_alloc(checker->arena, size);
-        *table_place_bytes(checker->arena, &checker->remembered, arena_copy(checker->arena, (const void *)key, sizeof key), sizeof key) = record;
+        *table_place_bytes(checker->arena, &checker->remembered,
+                           arena_copy(checker->arena, (const void *)key, sizeof key), sizeof key) =
+            record;
     }
     return record;
 }
@@ -50,13 +53,17 @@ Expr *check_variable(Checker *checker, const Node *node)
     if (variable)
         return not_yet(checker, span, "%s is never given a value", node->text);
     if (checker->in_fetch && same(node->text, "$retval"))
-        return check_name(checker, NEW(checker->arena, Node, .kind = N_NAME, .span = node->span, .text = node->text + 1), false);
+        return check_name(
+            checker,
+            NEW(checker->arena, Node, .kind = N_NAME, .span = node->span, .text = node->text + 1),
+            false);
     Nearest nearest = {.wanted = node->text};
     for (const Binding *binding = checker->variables; binding; binding = binding->outer)
         nearest_consider(&nearest, binding->name);
     Expr *failure = fail(checker, span, "there is no variable %s here", node->text);
     if (checker->expansion)
-        diag_hint(checker->diagnostics, "a macro sees only its own variables and those that it is passed");
+        diag_hint(checker->diagnostics,
+                  "a macro sees only its own variables and those that it is passed");
     diag_suggest(checker->diagnostics, &nearest);
     return failure;
 }
@@ -71,7 +78,8 @@ bool widen_variable(Checker *checker, Variable *variable, const Type *type, Span
         return false;
     }
     if (variable->is_declared && !type_is_integral(type) && wider->size > variable->type->size)
-        return diag_error(checker->diagnostics, span, "%s is declared as %s, which is too small for %s", variable->name,
+        return diag_error(checker->diagnostics, span,
+                          "%s is declared as %s, which is too small for %s", variable->name,
                           describe(checker, variable->type), describe(checker, type));
     if (!variable->is_declared && (!variable->type || !type_equal(wider, variable->type))) {
         variable->type = wider;
@@ -83,7 +91,8 @@ bool widen_variable(Checker *checker, Variable *variable, const Type *type, Span
 static bool literal_fits(const Expr *literal, const Type *type)
 {
     bool negative = literal->type->is_signed && (int64_t)literal->number < 0;
-    return type_wrap(type, literal->number) == literal->number && negative == (type->is_signed && (int64_t)literal->number < 0);
+    return type_wrap(type, literal->number) == literal->number &&
+           negative == (type->is_signed && (int64_t)literal->number < 0);
 }
 
 Expr *assign_variable(Checker *checker, Variable *variable, Expr *value, Span span)
@@ -91,10 +100,12 @@ Expr *assign_variable(Checker *checker, Variable *variable, Expr *value, Span sp
     if (is_poison(value) || !widen_variable(checker, variable, value->type, span))
         return poison(checker, span);
     if (variable->is_declared && value->is_literal && !literal_fits(value, variable->type))
-        return fail(checker, value->span, "this does not fit %s, which is declared as %s; a cast would make it wrap",
+        return fail(checker, value->span,
+                    "this does not fit %s, which is declared as %s; a cast would make it wrap",
                     variable->name, describe(checker, variable->type));
     variable->only_value = variable->assignments++ ? NULL : value;
-    return expr_of(checker, E_ASSIGN, &type_void, span, expr_variable(checker, variable, span), convert(checker, value, variable->type));
+    return expr_of(checker, E_ASSIGN, &type_void, span, expr_variable(checker, variable, span),
+                   convert(checker, value, variable->type));
 }
 
 Expr *check_let(Checker *checker, const Node *node)
@@ -118,5 +129,6 @@ Expr *check_let(Checker *checker, const Node *node)
     }
     if (!value && !variable->type)
         return expr_new(checker, E_BLOCK, &type_void, span);
-    return assign_variable(checker, variable, value ? value : expr_new(checker, E_ZERO, variable->type, span), span);
+    return assign_variable(checker, variable,
+                           value ? value : expr_new(checker, E_ZERO, variable->type, span), span);
 }

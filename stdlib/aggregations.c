@@ -12,15 +12,18 @@ static Type *aggregate(Checker *checker, Expr *call, size_t words, bool is_reada
     const Type *input = call->operands.count ? operand(call, 0)->type : &type_uint64;
     if (input->kind != TY_INT)
         input = &type_uint64;
-    Type *type = NEW(checker->arena, Type, .kind = TY_AGGREGATE, .name = call->builtin->name, .size = 8 * words, .count = is_readable,
-                     .target = input->never_negative ? type_of_literal(INT64_MAX, false) : type_integer(8, input->is_signed));
+    Type *type = NEW(checker->arena, Type, .kind = TY_AGGREGATE, .name = call->builtin->name,
+                     .size = 8 * words, .count = is_readable,
+                     .target = input->never_negative ? type_of_literal(INT64_MAX, false)
+                                                     : type_integer(8, input->is_signed));
     call->type = type;
     return type;
 }
 
 static Value emit_input(Gen *gen, const Expr *call)
 {
-    return in_register(call->operands.count ? gen_word(gen, operand(call, 0)) : word(gen, 1), &type_int64);
+    return in_register(call->operands.count ? gen_word(gen, operand(call, 0)) : word(gen, 1),
+                       &type_int64);
 }
 
 static Expr *check_total(Checker *checker, Expr *call)
@@ -56,7 +59,8 @@ static Ref read_mean(Gen *gen, const Type *type, Ref address)
     Ref total = ir_load_shared(gen, address, 0, 8), count = ir_load_shared(gen, address, 8, 8);
     Ref sign = type->target->is_signed ? ir_opn(gen, LLVMAShr, total, 63) : word(gen, 0);
     Ref magnitude = ir_op(gen, LLVMSub, ir_op(gen, LLVMXor, total, sign), sign);
-    Ref mean = ir_op(gen, LLVMUDiv, magnitude, ir_choose(gen, ir_nonzero(gen, count), count, word(gen, 1)));
+    Ref mean = ir_op(gen, LLVMUDiv, magnitude,
+                     ir_choose(gen, ir_nonzero(gen, count), count, word(gen, 1)));
     return ir_op(gen, LLVMSub, ir_op(gen, LLVMXor, mean, sign), sign);
 }
 
@@ -68,13 +72,15 @@ static Expr *check_extreme(Checker *checker, Expr *call)
 
 static void update_extreme(Gen *gen, const Type *type, Cell cell, Ref value)
 {
-    cell_max(gen, cell, 0, ir_opn(gen, LLVMXor, value, extreme_mask(type, same(type->name, "min"))));
+    cell_max(gen, cell, 0,
+             ir_opn(gen, LLVMXor, value, extreme_mask(type, same(type->name, "min"))));
     ir_store(gen, cell.address, 8, word(gen, 1));
 }
 
 static Ref read_extreme(Gen *gen, const Type *type, Ref address)
 {
-    Ref value = ir_opn(gen, LLVMXor, ir_load_shared(gen, address, 0, 8), extreme_mask(type, same(type->name, "min")));
+    Ref value = ir_opn(gen, LLVMXor, ir_load_shared(gen, address, 0, 8),
+                       extreme_mask(type, same(type->name, "min")));
     return ir_choose(gen, ir_nonzero(gen, ir_load_shared(gen, address, 8, 8)), value, word(gen, 0));
 }
 
@@ -84,19 +90,24 @@ static Ref log_bucket(Gen *gen, Ref value, int bits)
     Ref rest = ir_opn(gen, LLVMLShr, value, bits), shift = word(gen, 0);
     for (int step = 5; step >= 0; step--) { // a binary search for the top bit, without branches
         Ref above = ir_opn(gen, LLVMLShr, rest, 1 << step);
-        Ref moves = ir_opn(gen, LLVMShl, ir_opn(gen, LLVMLShr, ir_op(gen, LLVMSub, word(gen, 0), above), 63), step);
+        Ref moves =
+            ir_opn(gen, LLVMShl,
+                   ir_opn(gen, LLVMLShr, ir_op(gen, LLVMSub, word(gen, 0), above), 63), step);
         rest = ir_op(gen, LLVMLShr, rest, moves);
         shift = ir_op(gen, LLVMOr, shift, moves);
     }
-    return ir_op(gen, LLVMAdd, ir_opn(gen, LLVMShl, shift, bits), ir_op(gen, LLVMLShr, value, shift));
+    return ir_op(gen, LLVMAdd, ir_opn(gen, LLVMShl, shift, bits),
+                 ir_op(gen, LLVMLShr, value, shift));
 }
 
 static Expr *check_hist(Checker *checker, Expr *call)
 {
     uint64_t bits = call->operands.count > 1 ? operand(call, 1)->number : 0;
     if (bits > 5)
-        return fail(checker, operand(call, 1)->span, "hist() takes from 0 to 5 bits for each power of two");
-    aggregate(checker, call, 1 + log_bucket_count((int)bits, 63), false)->parameters[0] = (int64_t)bits;
+        return fail(checker, operand(call, 1)->span,
+                    "hist() takes from 0 to 5 bits for each power of two");
+    aggregate(checker, call, 1 + log_bucket_count((int)bits, 63), false)->parameters[0] =
+        (int64_t)bits;
     return call;
 }
 
@@ -115,13 +126,17 @@ static void update_bucket(Gen *gen, const Type *type, Cell cell, Ref bucket)
 
 static Expr *check_lhist(Checker *checker, Expr *call)
 {
-    int64_t least = (int64_t)operand(call, 1)->number, most = (int64_t)operand(call, 2)->number, step = (int64_t)operand(call, 3)->number;
+    int64_t least = (int64_t)operand(call, 1)->number, most = (int64_t)operand(call, 2)->number,
+            step = (int64_t)operand(call, 3)->number;
     uint64_t range = (uint64_t)most - (uint64_t)least;
     if (step < 1 || most <= least || (uint64_t)step > range)
-        return fail(checker, call->span, "lhist() needs min < max, and a step from 1 to their difference");
+        return fail(checker, call->span,
+                    "lhist() needs min < max, and a step from 1 to their difference");
     if (range / step > MOST_LINEAR_BUCKETS)
-        return fail(checker, call->span, "this makes %lu buckets, and the limit is %d", range / step, MOST_LINEAR_BUCKETS);
-    memcpy(aggregate(checker, call, range / step + 2, false)->parameters, (int64_t[]){least, most, step}, 3 * sizeof(int64_t));
+        return fail(checker, call->span, "this makes %lu buckets, and the limit is %d",
+                    range / step, MOST_LINEAR_BUCKETS);
+    memcpy(aggregate(checker, call, range / step + 2, false)->parameters,
+           (int64_t[]){least, most, step}, 3 * sizeof(int64_t));
     return call;
 }
 
@@ -131,37 +146,52 @@ static Value emit_lhist(Gen *gen, const Expr *call)
     Ref value = gen_word(gen, operand(call, 0));
     Ref steps = ir_opn(gen, LLVMUDiv, ir_opn(gen, LLVMSub, value, parameters[0]), parameters[2]);
     Ref bucket = ir_opn(gen, LLVMAdd, ir_bounded(gen, steps, call->type->size / 8 - 2), 1);
-    return in_register(ir_choose(gen, ir_isn(gen, LLVMIntSLT, value, parameters[0]), word(gen, 0), bucket), &type_int64);
+    return in_register(
+        ir_choose(gen, ir_isn(gen, LLVMIntSLT, value, parameters[0]), word(gen, 0), bucket),
+        &type_int64);
 }
 
 static Expr *check_quantiles(Checker *checker, Expr *call)
 {
-    aggregate(checker, call, QUANTILE_FIRST_BUCKET + 2 * log_bucket_count(QUANTILE_BITS, 64), false)->max_words = 3;
+    aggregate(checker, call, QUANTILE_FIRST_BUCKET + 2 * log_bucket_count(QUANTILE_BITS, 64), false)
+        ->max_words = 3;
     return call;
 }
 
 static void update_quantiles(Gen *gen, const Type *type, Cell cell, Ref value)
 {
     Ref sign = type->target->is_signed ? ir_opn(gen, LLVMAShr, value, 63) : word(gen, 0);
-    Ref bucket = log_bucket(gen, ir_op(gen, LLVMSub, ir_op(gen, LLVMXor, value, sign), sign), QUANTILE_BITS);
+    Ref bucket =
+        log_bucket(gen, ir_op(gen, LLVMSub, ir_op(gen, LLVMXor, value, sign), sign), QUANTILE_BITS);
     Ref side = ir_opn(gen, LLVMAnd, sign, log_bucket_count(QUANTILE_BITS, 64));
     cell_max(gen, cell, 0, ir_opn(gen, LLVMXor, value, extreme_mask(type, false)));
     cell_max(gen, cell, 1, ir_opn(gen, LLVMXor, value, extreme_mask(type, true)));
-    update_bucket(gen, type, cell, ir_opn(gen, LLVMAdd, ir_op(gen, LLVMAdd, bucket, side), QUANTILE_FIRST_BUCKET));
+    update_bucket(gen, type, cell,
+                  ir_opn(gen, LLVMAdd, ir_op(gen, LLVMAdd, bucket, side), QUANTILE_FIRST_BUCKET));
 }
 
 static Expr *check_tseries(Checker *checker, Expr *call)
 {
-    static const char *const names[] = {[SERIES_LAST] = "", [SERIES_AVG] = "avg", [SERIES_SUM] = "sum", [SERIES_MIN] = "min", [SERIES_MAX] = "max"};
-    int64_t interval = (int64_t)operand(call, 1)->number, count = (int64_t)operand(call, 2)->number, kind = SERIES_MAX;
+    static const char *const names[] = {[SERIES_LAST] = "",
+                                        [SERIES_AVG] = "avg",
+                                        [SERIES_SUM] = "sum",
+                                        [SERIES_MIN] = "min",
+                                        [SERIES_MAX] = "max"};
+    int64_t interval = (int64_t)operand(call, 1)->number, count = (int64_t)operand(call, 2)->number,
+            kind = SERIES_MAX;
     while (kind >= 0 && !same(names[kind], call->operands.count > 3 ? operand(call, 3)->text : ""))
         kind--;
     if (interval < 1 || count < 1 || count > MOST_INTERVALS || kind < 0)
-        return fail(checker, call->span, "tseries() takes a positive interval, from 1 to %d of them, and \"avg\", \"sum\", \"min\" or \"max\"", MOST_INTERVALS);
+        return fail(checker, call->span,
+                    "tseries() takes a positive interval, from 1 to %d of them, and \"avg\", "
+                    "\"sum\", \"min\" or \"max\"",
+                    MOST_INTERVALS);
     Type *type = aggregate(checker, call, count * sizeof(SeriesPoint) / 8, false);
     memcpy(type->parameters, (int64_t[]){interval, count, kind}, sizeof type->parameters);
     type->max_words = CANNOT_MERGE;
-    return allow_unstable(checker, call, checker->config->unstable_tseries) ? call : poison(checker, call->span);
+    return allow_unstable(checker, call, checker->config->unstable_tseries)
+               ? call
+               : poison(checker, call->span);
 }
 
 // Whoever finds a point of an earlier interval locks it, empties it, and gives it the new one.
@@ -186,9 +216,11 @@ static void open_point(Gen *gen, Cell point, Ref interval, Block give_up)
 static void update_tseries(Gen *gen, const Type *type, Cell cell, Ref value)
 {
     int64_t kind = type->parameters[2];
-    Ref now = ir_opn(gen, LLVMAdd, HELPER0(gen, ktime_get_boot_ns), system_clock(CLOCK_REALTIME) - system_clock(CLOCK_BOOTTIME));
+    Ref now = ir_opn(gen, LLVMAdd, HELPER0(gen, ktime_get_boot_ns),
+                     system_clock(CLOCK_REALTIME) - system_clock(CLOCK_BOOTTIME));
     Ref interval = ir_opn(gen, LLVMUDiv, now, type->parameters[0]);
-    Ref index = ir_bounded(gen, ir_opn(gen, LLVMURem, interval, type->parameters[1]), type->parameters[1] - 1);
+    Ref index = ir_bounded(gen, ir_opn(gen, LLVMURem, interval, type->parameters[1]),
+                           type->parameters[1] - 1);
     Block done = ir_block(gen);
     cell.address = ir_index(gen, cell.address, ir_opn(gen, LLVMMul, index, sizeof(SeriesPoint)));
     open_point(gen, cell, interval, done);
@@ -202,23 +234,34 @@ static void update_tseries(Gen *gen, const Type *type, Cell cell, Ref value)
     ir_end(gen, done);
 }
 
-static const Aggregation total = {update_total, read_total}, mean = {update_mean, read_mean}, extreme = {update_extreme, read_extreme},
-                         buckets = {update_bucket}, quantiles = {update_quantiles}, series = {update_tseries};
+static const Aggregation total = {update_total, read_total}, mean = {update_mean, read_mean},
+                         extreme = {update_extreme, read_extreme}, buckets = {update_bucket},
+                         quantiles = {update_quantiles}, series = {update_tseries};
 
 static const Builtin rows[] = {
-    {"count", "@m = count()", "Counts the times it runs.", "", .check = check_total, .emit = emit_input, .aggregation = &total},
-    {"sum", "@m = sum(n)", "Adds up `n`.", "i", .check = check_total, .emit = emit_input, .aggregation = &total},
-    {"avg", "@m = avg(n)", "The mean of `n`, rounded toward zero.", "i", .check = check_mean, .emit = emit_input, .aggregation = &mean},
-    {"stats", "@m = stats(n)", "The count, mean and total of `n`.", "i", .check = check_mean, .emit = emit_input, .aggregation = &mean},
-    {"min", "@m = min(n)", "The least `n`.", "i", .check = check_extreme, .emit = emit_input, .aggregation = &extreme},
-    {"max", "@m = max(n)", "The greatest `n`.", "i", .check = check_extreme, .emit = emit_input, .aggregation = &extreme},
-    {"hist", "@m = hist(n[, bits])", "A histogram with 2^`bits` buckets for each power of two; `bits` is 0 to 5.", "i?I",
+    {"count", "@m = count()", "Counts the times it runs.", "", .check = check_total,
+     .emit = emit_input, .aggregation = &total},
+    {"sum", "@m = sum(n)", "Adds up `n`.", "i", .check = check_total, .emit = emit_input,
+     .aggregation = &total},
+    {"avg", "@m = avg(n)", "The mean of `n`, rounded toward zero.", "i", .check = check_mean,
+     .emit = emit_input, .aggregation = &mean},
+    {"stats", "@m = stats(n)", "The count, mean and total of `n`.", "i", .check = check_mean,
+     .emit = emit_input, .aggregation = &mean},
+    {"min", "@m = min(n)", "The least `n`.", "i", .check = check_extreme, .emit = emit_input,
+     .aggregation = &extreme},
+    {"max", "@m = max(n)", "The greatest `n`.", "i", .check = check_extreme, .emit = emit_input,
+     .aggregation = &extreme},
+    {"hist", "@m = hist(n[, bits])",
+     "A histogram with 2^`bits` buckets for each power of two; `bits` is 0 to 5.", "i?I",
      .check = check_hist, .emit = emit_hist, .aggregation = &buckets},
-    {"lhist", "@m = lhist(n, min, max, step)", "A histogram with up to 1,000 buckets of one width.", "iIII",
-     .check = check_lhist, .emit = emit_lhist, .aggregation = &buckets},
-    {"quantiles", "@m = quantiles(n)", "The exact count, min and max of `n`, and p50, p90, p99 and p999 within 2%.", "i",
+    {"lhist", "@m = lhist(n, min, max, step)", "A histogram with up to 1,000 buckets of one width.",
+     "iIII", .check = check_lhist, .emit = emit_lhist, .aggregation = &buckets},
+    {"quantiles", "@m = quantiles(n)",
+     "The exact count, min and max of `n`, and p50, p90, p99 and p999 within 2%.", "i",
      .check = check_quantiles, .emit = emit_input, .aggregation = &quantiles},
-    {"tseries", "@m = tseries(n, interval, count[, how])", "The last `n` of each of the latest `count` intervals, or their \"avg\", \"sum\", \"min\" or \"max\".",
+    {"tseries", "@m = tseries(n, interval, count[, how])",
+     "The last `n` of each of the latest `count` intervals, or their \"avg\", \"sum\", \"min\" or "
+     "\"max\".",
      "iII?S", .check = check_tseries, .emit = emit_input, .aggregation = &series},
 };
 

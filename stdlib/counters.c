@@ -7,7 +7,8 @@ static Expr *check_counter(Checker *checker, Expr *call)
 {
     const Invocation *invocation = checker->workspace->invocation;
     PerfEvent *event = arena_alloc(checker->arena, sizeof *event);
-    const char *problem = perf_event_parse(checker->system, checker->arena, operand(call, 0)->text, event);
+    const char *problem =
+        perf_event_parse(checker->system, checker->arena, operand(call, 0)->text, event);
     if (!problem && call->builtin->data && !invocation->pid && !invocation->has_child)
         problem = "task_counter() needs a process, from -c or -p";
     call->data = event;
@@ -17,12 +18,16 @@ static Expr *check_counter(Checker *checker, Expr *call)
 // The estimate for an event that had to share the PMU: count * enabled / running, without overflow.
 static Ref scale(Gen *gen, Ref reading)
 {
-    Ref count = ir_load(gen, reading, 0), enabled = ir_load(gen, reading, 8), running = ir_load(gen, reading, 16);
+    Ref count = ir_load(gen, reading, 0), enabled = ir_load(gen, reading, 8),
+        running = ir_load(gen, reading, 16);
     Ref result = ir_cell(gen, count);
-    Block after = ir_if(gen, ir_op(gen, LLVMAnd, ir_is(gen, LLVMIntULT, running, enabled), ir_nonzero(gen, running)));
+    Block after = ir_if(gen, ir_op(gen, LLVMAnd, ir_is(gen, LLVMIntULT, running, enabled),
+                                   ir_nonzero(gen, running)));
     Ref ratio = ir_op(gen, LLVMUDiv, ir_opn(gen, LLVMShl, enabled, 14), running);
     Ref low = ir_opn(gen, LLVMLShr, ir_op(gen, LLVMMul, ir_wrap(gen, count, 14, false), ratio), 14);
-    ir_store(gen, result, 0, ir_op(gen, LLVMAdd, ir_op(gen, LLVMMul, ir_opn(gen, LLVMLShr, count, 14), ratio), low));
+    ir_store(
+        gen, result, 0,
+        ir_op(gen, LLVMAdd, ir_op(gen, LLVMMul, ir_opn(gen, LLVMLShr, count, 14), ratio), low));
     ir_end(gen, after);
     return ir_load(gen, result, 0);
 }
@@ -40,22 +45,30 @@ static void count_failure(Gen *gen, const Expr *call, Ref error)
     Block done = ir_block(gen);
     for (size_t i = 0; i < COUNT_OF(causes); i++) {
         Block other = ir_if(gen, ir_isn(gen, LLVMIntEQ, error, -causes[i].error));
-        gen_count(gen, (Counter){"counter_read", operand(call, 0)->text, causes[i].cause, call->span});
+        gen_count(gen,
+                  (Counter){"counter_read", operand(call, 0)->text, causes[i].cause, call->span});
         ir_goto(gen, done);
         ir_end(gen, other);
     }
-    gen_count(gen, (Counter){"counter_read", operand(call, 0)->text, "a counter read gave 0, because the kernel cannot read this event from BPF", call->span});
+    gen_count(gen,
+              (Counter){"counter_read", operand(call, 0)->text,
+                        "a counter read gave 0, because the kernel cannot read this event from BPF",
+                        call->span});
     ir_end(gen, done);
 }
 
 static Value emit_counter(Gen *gen, const Expr *call)
 {
     bool of_task = call->builtin->data;
-    const char *name = arena_printf(gen->arena, "%s %s", call->builtin->name, operand(call, 0)->text);
-    int events = gen_shared_storage(gen, (Storage){name, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 4, 4, of_task ? 1 : system_cpus(gen->system),
-                                                   .event = call->data, .event_follows_task = of_task});
+    const char *name =
+        arena_printf(gen->arena, "%s %s", call->builtin->name, operand(call, 0)->text);
+    int events =
+        gen_shared_storage(gen, (Storage){name, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 4, 4,
+                                          of_task ? 1 : system_cpus(gen->system),
+                                          .event = call->data, .event_follows_task = of_task});
     Ref reading = gen_bytes(gen, sizeof(struct bpf_perf_event_value));
-    Ref error = HELPER(gen, perf_event_read_value, storage_map(gen, events), word(gen, of_task ? 0 : BPF_F_CURRENT_CPU), reading,
+    Ref error = HELPER(gen, perf_event_read_value, storage_map(gen, events),
+                       word(gen, of_task ? 0 : BPF_F_CURRENT_CPU), reading,
                        word(gen, sizeof(struct bpf_perf_event_value)));
     Block after = ir_if(gen, ir_nonzero(gen, error));
     count_failure(gen, call, error);
@@ -64,9 +77,12 @@ static Value emit_counter(Gen *gen, const Expr *call)
 }
 
 static const Builtin rows[] = {
-    {"counter", "counter(event)", "The value of a perf counter on this CPU, scaled if it shares the PMU.", "S", &type_uint64, 0, NEED_TASK, check_counter, emit_counter},
-    {"task_counter", "task_counter(event)", "The same for the first thread of the `-c` or `-p` process, read in that thread.", "S", &type_uint64, 0, NEED_TASK,
-     check_counter, emit_counter, .data = 1},
+    {"counter", "counter(event)",
+     "The value of a perf counter on this CPU, scaled if it shares the PMU.", "S", &type_uint64, 0,
+     NEED_TASK, check_counter, emit_counter},
+    {"task_counter", "task_counter(event)",
+     "The same for the first thread of the `-c` or `-p` process, read in that thread.", "S",
+     &type_uint64, 0, NEED_TASK, check_counter, emit_counter, .data = 1},
 };
 
 FAMILY(counter, "Perf counters", rows);

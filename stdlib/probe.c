@@ -11,7 +11,8 @@ static Expr *check_numbered(Checker *checker, Expr *call)
         return expr_parameter(checker, parameter, call->span);
     Expr *failure = fail(checker, call->span, "%s has no %s", checker->site->probe, call->text);
     if (checker->site->provider->describe)
-        diag_hint(checker->diagnostics, "`sonde -lv '%s'` shows its arguments", checker->site->probe);
+        diag_hint(checker->diagnostics, "`sonde -lv '%s'` shows its arguments",
+                  checker->site->probe);
     return failure;
 }
 
@@ -22,7 +23,8 @@ static Expr *check_retval(Checker *checker, Expr *call)
         return fail(checker, call->span, "%s has no retval", checker->site->probe);
     Expr *value = expr_parameter(checker, result, call->span);
     if (checker->site->provider->has_integer_result) {
-        Type *wide = type_copy(checker->arena, value->type->kind == TY_BOOL ? &type_uint64 : value->type);
+        Type *wide =
+            type_copy(checker->arena, value->type->kind == TY_BOOL ? &type_uint64 : value->type);
         wide->size = 8;
         wide->acts_as_integer = wide->kind == TY_POINTER;
         wide->enumerators.count = 0;
@@ -35,7 +37,9 @@ static Expr *check_retval(Checker *checker, Expr *call)
 
 static Expr *check_duration(Checker *checker, Expr *call)
 {
-    return checker->site->mechanism->is_return ? call : fail(checker, call->span, "only a return probe has a duration");
+    return checker->site->mechanism->is_return
+               ? call
+               : fail(checker, call->span, "only a return probe has a duration");
 }
 
 static Value emit_duration(Gen *gen, const Expr *call)
@@ -57,8 +61,10 @@ static Expr *check_func(Checker *checker, Expr *call)
     if (checker->site->provider->has_function)
         return check_name_of_site(checker, call);
     if (!checker->site->mechanism->has_registers)
-        return fail(checker, call->span, "%s is in no function; `probe` gives its name", checker->site->probe);
-    const Builtin *symbolizer = find_builtin(checker->workspace, checker->site->binary ? "usym" : "ksym", &(uint64_t){0});
+        return fail(checker, call->span, "%s is in no function; `probe` gives its name",
+                    checker->site->probe);
+    const Builtin *symbolizer =
+        find_builtin(checker->workspace, checker->site->binary ? "usym" : "ksym", &(uint64_t){0});
     PUSH(checker->arena, call->operands, check_register(checker, "ip", call->span));
     call->builtin = symbolizer;
     return symbolizer->check(checker, call);
@@ -67,13 +73,19 @@ static Expr *check_func(Checker *checker, Expr *call)
 static Value emit_name_of_site(Gen *gen, const Expr *call)
 {
     Ref cookie = gen_cookie(gen);
-    return in_register(call->builtin->data ? ir_opn(gen, LLVMLShr, cookie, 32) : ir_wrap(gen, cookie, 32, false), call->type);
+    return in_register(call->builtin->data ? ir_opn(gen, LLVMLShr, cookie, 32)
+                                           : ir_wrap(gen, cookie, 32, false),
+                       call->type);
 }
 
 static Expr *check_probetype(Checker *checker, Expr *call)
 {
     Trigger trigger = checker->site->mechanism->trigger;
-    return expr_string(checker, trigger == TRIGGER_BEGIN || trigger == TRIGGER_END ? "special" : checker->site->provider->name, call->span);
+    return expr_string(checker,
+                       trigger == TRIGGER_BEGIN || trigger == TRIGGER_END
+                           ? "special"
+                           : checker->site->provider->name,
+                       call->span);
 }
 
 static Expr *check_reg(Checker *checker, Expr *call)
@@ -85,8 +97,10 @@ static Expr *check_ctx(Checker *checker, Expr *call)
 {
     if (checker->site->provider->context_is_arguments)
         return check_all_arguments(checker, call->span);
-    const Type *target = checker->site->mechanism->has_registers ? find_type(checker, "struct pt_regs") : NULL;
-    return with_type(call, type_pointer(checker->arena, target ? target : &type_void, SPACE_KERNEL));
+    const Type *target =
+        checker->site->mechanism->has_registers ? find_type(checker, "struct pt_regs") : NULL;
+    return with_type(call,
+                     type_pointer(checker->arena, target ? target : &type_void, SPACE_KERNEL));
 }
 
 // The context of a perf event only looks like registers: it really starts with a pointer to them.
@@ -111,17 +125,25 @@ static Value emit_usermode(Gen *gen, const Expr *call)
 }
 
 static const Builtin rows[] = {
-    {"arg", "arg0, arg1, ...", "An argument by its position, as a 64-bit integer.", "", .flags = BUILTIN_VALUE | BUILTIN_NUMBERED, .check = check_numbered},
-    {"sarg", "sarg0, sarg1, ...", "An argument that is passed on the stack.", "", .flags = BUILTIN_VALUE | BUILTIN_NUMBERED, .check = check_numbered, .data = 1},
-    {"retval", "retval", "What the function returns, signed and typed as it is declared.", "", .flags = BUILTIN_VALUE, .check = check_retval},
-    {"duration", "duration", "In a return probe, the nanoseconds since the function was entered.", "", &type_uint64, BUILTIN_VALUE, NEED_ENTRY,
-     check_duration, emit_duration},
-    {"probe", "probe", "The full name of the probe that fired.", "", NULL, BUILTIN_VALUE, 0, check_name_of_site, emit_name_of_site},
-    {"func", "func", "The name of the probed function.", "", NULL, BUILTIN_VALUE, 0, check_func, emit_name_of_site, .data = 1},
-    {"probetype", "probetype", "The name of the provider; \"special\" in `begin` and `end`.", "", .flags = BUILTIN_VALUE, .check = check_probetype},
+    {"arg", "arg0, arg1, ...", "An argument by its position, as a 64-bit integer.", "",
+     .flags = BUILTIN_VALUE | BUILTIN_NUMBERED, .check = check_numbered},
+    {"sarg", "sarg0, sarg1, ...", "An argument that is passed on the stack.", "",
+     .flags = BUILTIN_VALUE | BUILTIN_NUMBERED, .check = check_numbered, .data = 1},
+    {"retval", "retval", "What the function returns, signed and typed as it is declared.", "",
+     .flags = BUILTIN_VALUE, .check = check_retval},
+    {"duration", "duration", "In a return probe, the nanoseconds since the function was entered.",
+     "", &type_uint64, BUILTIN_VALUE, NEED_ENTRY, check_duration, emit_duration},
+    {"probe", "probe", "The full name of the probe that fired.", "", NULL, BUILTIN_VALUE, 0,
+     check_name_of_site, emit_name_of_site},
+    {"func", "func", "The name of the probed function.", "", NULL, BUILTIN_VALUE, 0, check_func,
+     emit_name_of_site, .data = 1},
+    {"probetype", "probetype", "The name of the provider; \"special\" in `begin` and `end`.", "",
+     .flags = BUILTIN_VALUE, .check = check_probetype},
     {"reg", "reg(name)", "The value of a register.", "S", .check = check_reg},
-    {"ctx", "ctx", "The address of the probe's context. In an iterator, its objects.", "", NULL, BUILTIN_VALUE, NEED_CONTEXT, check_ctx, emit_ctx},
-    {"usermode", "usermode", "1 if the CPU was running user code, else 0.", "", &type_uint8, BUILTIN_VALUE, NEED_TASK, .emit = emit_usermode},
+    {"ctx", "ctx", "The address of the probe's context. In an iterator, its objects.", "", NULL,
+     BUILTIN_VALUE, NEED_CONTEXT, check_ctx, emit_ctx},
+    {"usermode", "usermode", "1 if the CPU was running user code, else 0.", "", &type_uint8,
+     BUILTIN_VALUE, NEED_TASK, .emit = emit_usermode},
 };
 
 FAMILY(probe, "The probe", rows);

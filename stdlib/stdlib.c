@@ -3,8 +3,9 @@
 EMBED(prelude_text, "stdlib/prelude.bt");
 
 #define FAMILIES(X) \
-    X(output) X(event) X(aggregation) X(map) X(probe) X(task) X(time) X(string) X(address) X(stack) X(network) \
-    X(counter) X(effect) X(compile_time) X(foreign)
+    X(output) \
+    X(event) X(aggregation) X(map) X(probe) X(task) X(time) X(string) X(address) X(stack) \
+        X(network) X(counter) X(effect) X(compile_time) X(foreign)
 
 #define DECLARE(name) extern const Family name##_family;
 #define ROW(name) &name##_family,
@@ -15,10 +16,14 @@ const size_t family_count = COUNT_OF(families);
 
 const Library *standard_library(Arena *arena, const char *c_header)
 {
-    Library *library = NEW(arena, Library, .prelude = NEW(arena, Source, "prelude.bt", prelude_text, strlen(prelude_text)),
-                           .c_header = c_header, .default_action = event_family.rows, .foreign_call = foreign_family.rows);
+    Library *library =
+        NEW(arena, Library,
+            .prelude = NEW(arena, Source, "prelude.bt", prelude_text, strlen(prelude_text)),
+            .c_header = c_header, .default_action = event_family.rows,
+            .foreign_call = foreign_family.rows);
     for (size_t i = 0; i < family_count; i++) {
-        for (const Builtin *row = families[i]->rows; row < families[i]->rows + families[i]->count; row++) {
+        for (const Builtin *row = families[i]->rows; row < families[i]->rows + families[i]->count;
+             row++) {
             *table_place(arena, &library->by_name, row->name) = (void *)row;
             if (!(row->flags & BUILTIN_HIDDEN))
                 PUSH(arena, library->builtins, row);

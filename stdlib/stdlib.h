@@ -35,5 +35,3 @@ void emit_print_map(Gen *gen, const Expr *call);
 Ref require_typed_pointer(Gen *gen, const Expr *call);
 // Writes the process and program that user addresses belong to. Returns the task's `mm`.
 Ref emit_user_header(Gen *gen, Ref header);
-
-

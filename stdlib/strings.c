@@ -7,15 +7,19 @@
 static Expr *check_length(Checker *checker, Expr *call, size_t *size)
 {
     const Expr *length = call->operands.count > 1 ? operand(call, 1) : NULL;
-    if (length && length->kind == E_CONSTANT && length->type->is_signed && (int64_t)length->number < 0)
+    if (length && length->kind == E_CONSTANT && length->type->is_signed &&
+        (int64_t)length->number < 0)
         return fail(checker, length->span, "a length cannot be negative");
     if (length && length->kind == E_CONSTANT)
         *size = MIN(*size, length->number);
     const Type *type = operand(call, 0)->type;
     if (!type_is_scalar(type) && type->kind != TY_STRING && type->kind != TY_ARRAY)
-        return fail(checker, operand(call, 0)->span, "%s() reads from a pointer, an array or a string, not %s", call->builtin->name, describe(checker, type));
+        return fail(checker, operand(call, 0)->span,
+                    "%s() reads from a pointer, an array or a string, not %s", call->builtin->name,
+                    describe(checker, type));
     if (type->kind == TY_NAME)
-        call->operands.at[0] = convert(checker, operand(call, 0), type_string(checker->arena, type->size));
+        call->operands.at[0] =
+            convert(checker, operand(call, 0), type_string(checker->arena, type->size));
     return call;
 }
 
@@ -26,8 +30,12 @@ static Expr *check_str(Checker *checker, Expr *call)
     if (is_poison(call = check_length(checker, call, &size)))
         return call;
     // The text of a literal, or of a positional parameter that looks like a number.
-    if (source->text && source->kind <= E_STRING && (call->operands.count == 1 || operand(call, 1)->kind == E_CONSTANT))
-        return expr_string(checker, arena_strndup(checker->arena, source->text, MIN(strlen(source->text), size - !!size)), call->span);
+    if (source->text && source->kind <= E_STRING &&
+        (call->operands.count == 1 || operand(call, 1)->kind == E_CONSTANT))
+        return expr_string(
+            checker,
+            arena_strndup(checker->arena, source->text, MIN(strlen(source->text), size - !!size)),
+            call->span);
     if (!type_is_scalar(source->type) && source->type->size)
         size = MIN(size, source->type->size + (source->type->kind == TY_ARRAY));
     return with_type(call, type_string(checker->arena, MAX(size, 1)));
@@ -70,11 +78,15 @@ static void emit_buf(Gen *gen, Ref destination, const Expr *call)
     size_t capacity = call->type->size - 8;
     Space space = SPACE_KERNEL;
     // A literal may hold NULs, which a string would not keep.
-    Ref address = source->kind == E_STRING
-                      ? ir_word(gen, gen_constant_data(gen, arena_printf(gen->arena, "literal_%p", (const void *)source), source->text, source->type->size))
-                      : source_address(gen, source, &space);
+    Ref address =
+        source->kind == E_STRING
+            ? ir_word(gen, gen_constant_data(
+                               gen, arena_printf(gen->arena, "literal_%p", (const void *)source),
+                               source->text, source->type->size))
+            : source_address(gen, source, &space);
     Ref length = call->operands.count > 1 ? gen_word(gen, operand(call, 1)) : word(gen, capacity);
-    length = ir_bounded(gen, ir_choose(gen, ir_isn(gen, LLVMIntSLT, length, 0), word(gen, 0), length), capacity);
+    length = ir_bounded(
+        gen, ir_choose(gen, ir_isn(gen, LLVMIntSLT, length, 0), word(gen, 0), length), capacity);
     gen_zero(gen, destination, call->type);
     ir_store(gen, destination, 0, length);
     gen_read(gen, ir_at(gen, destination, 8), length, address, space, call->span);
@@ -83,7 +95,9 @@ static void emit_buf(Gen *gen, Ref destination, const Expr *call)
 static Expr *check_text(Checker *checker, Expr *call)
 {
     Expr *text = operand(call, 0);
-    return text->type->kind == TY_NAME ? convert(checker, text, type_string(checker->arena, text->type->size)) : text;
+    return text->type->kind == TY_NAME
+               ? convert(checker, text, type_string(checker->arena, text->type->size))
+               : text;
 }
 
 // A copy in the scratch space, where the verifier allows any offset.
@@ -96,14 +110,17 @@ static Ref text_copy(Gen *gen, const Expr *text)
 static Expr *check_strlen(Checker *checker, Expr *call)
 {
     const Expr *text = operand(call, 0);
-    return text->kind == E_STRING ? expr_constant(checker, &type_uint64, strlen(text->text), call->span) : call;
+    return text->kind == E_STRING
+               ? expr_constant(checker, &type_uint64, strlen(text->text), call->span)
+               : call;
 }
 
 static Value emit_strlen(Gen *gen, const Expr *call)
 {
     const Type *type = type_string(gen->arena, operand(call, 0)->type->size);
     Ref text = text_copy(gen, operand(call, 0));
-    Ref with_nul = HELPER(gen, probe_read_kernel_str, gen_temporary(gen, type), word(gen, type->size), text);
+    Ref with_nul =
+        HELPER(gen, probe_read_kernel_str, gen_temporary(gen, type), word(gen, type->size), text);
     return in_register(ir_opn(gen, LLVMSub, with_nul, 1), call->type);
 }
 
@@ -112,7 +129,9 @@ static Expr *check_strcap(Checker *checker, Expr *call)
     const Type *type = operand(call, 0)->type;
     if (type->kind != TY_POINTER && type->kind != TY_ARRAY && !type_is_text(type))
         return fail(checker, call->span, "%s is not a string", describe(checker, type));
-    return expr_constant(checker, &type_int64, type->kind == TY_POINTER ? checker->config->max_strlen : type->size, call->span);
+    return expr_constant(checker, &type_int64,
+                         type->kind == TY_POINTER ? checker->config->max_strlen : type->size,
+                         call->span);
 }
 
 // Returns the difference of the first pair of bytes that differ.
@@ -122,7 +141,8 @@ static Ref compare_bytes(Gen *gen, Ref a, Ref b, Ref count, size_t most, bool st
     Loop loop = ir_loop(gen, most);
     ir_goto_if(gen, ir_is(gen, LLVMIntUGE, loop.index, count), loop.done);
     Ref ours = ir_load_sized(gen, ir_index(gen, a, loop.index), 0, 1);
-    ir_store(gen, difference, 0, ir_op(gen, LLVMSub, ours, ir_load_sized(gen, ir_index(gen, b, loop.index), 0, 1)));
+    ir_store(gen, difference, 0,
+             ir_op(gen, LLVMSub, ours, ir_load_sized(gen, ir_index(gen, b, loop.index), 0, 1)));
     ir_goto_if(gen, ir_nonzero(gen, ir_load(gen, difference, 0)), loop.done);
     if (stops_at_nul)
         ir_goto_if(gen, ir_not(gen, ours), loop.done);
@@ -138,8 +158,12 @@ static size_t most_compared(const Expr *call, size_t limit)
 static Value emit_strncmp(Gen *gen, const Expr *call)
 {
     Ref a = text_copy(gen, operand(call, 0)), b = text_copy(gen, operand(call, 1));
-    size_t most = most_compared(call, MIN(operand(call, 0)->type->size, operand(call, 1)->type->size));
-    return in_register(ir_word(gen, ir_nonzero(gen, compare_bytes(gen, a, b, gen_word(gen, operand(call, 2)), most, true))), call->type);
+    size_t most =
+        most_compared(call, MIN(operand(call, 0)->type->size, operand(call, 1)->type->size));
+    return in_register(
+        ir_word(gen, ir_nonzero(gen, compare_bytes(gen, a, b, gen_word(gen, operand(call, 2)), most,
+                                                   true))),
+        call->type);
 }
 
 static Value emit_memcmp(Gen *gen, const Expr *call)
@@ -150,8 +174,11 @@ static Value emit_memcmp(Gen *gen, const Expr *call)
         const Expr *side = operand(call, i);
         Space space = SPACE_KERNEL;
         bool points = side->type->kind == TY_POINTER;
-        Ref address = points || !type_is_scalar(side->type) ? source_address(gen, side, &space)
-                                                            : ir_word(gen, value_slot(gen, in_register(gen_word(gen, side), side->type), side->span));
+        Ref address =
+            points || !type_is_scalar(side->type)
+                ? source_address(gen, side, &space)
+                : ir_word(gen, value_slot(gen, in_register(gen_word(gen, side), side->type),
+                                          side->span));
         most = points ? most : MIN(most, side->type->size);
         copies[i] = gen_temporary(gen, type_array(gen->arena, &type_uint8, most));
         gen_read(gen, copies[i], ir_bounded(gen, count, most), address, space, call->span);
@@ -173,7 +200,8 @@ static const char *signal_text(const System *system UNUSED, int number)
 static const char *syscall_text(const System *system, int number)
 {
     const Arch *arch = system->arch;
-    return (size_t)number < arch->syscall_count && arch->syscalls[number] ? arch->syscalls[number] : "Unknown syscall";
+    return (size_t)number < arch->syscall_count && arch->syscalls[number] ? arch->syscalls[number]
+                                                                          : "Unknown syscall";
 }
 
 static const struct {
@@ -186,25 +214,38 @@ static Value emit_from_table(Gen *gen, const Expr *call)
     int count = tables[call->builtin->data].count;
     uint32_t *names = arena_alloc(gen->arena, (count + 1) * sizeof *names);
     for (int i = 0; i <= count; i++)
-        names[i] = names_intern(gen->program->names, tables[call->builtin->data].text(gen->system, i < count ? i : -1));
+        names[i] = names_intern(gen->program->names,
+                                tables[call->builtin->data].text(gen->system, i < count ? i : -1));
     Ref table = gen_constant_data(gen, call->builtin->name, names, (count + 1) * sizeof *names);
     Ref index = ir_bounded(gen, gen_word(gen, operand(call, 0)), count);
-    return in_register(ir_load_sized(gen, ir_index(gen, table, ir_opn(gen, LLVMShl, index, 2)), 0, 4), call->type);
+    return in_register(
+        ir_load_sized(gen, ir_index(gen, table, ir_opn(gen, LLVMShl, index, 2)), 0, 4), call->type);
 }
 
 static const Type short_name = {.kind = TY_NAME, .size = NARROW_SIZE};
 
 static const Builtin rows[] = {
-    {"str", "str(pointer[, size])", "Reads a string: at most `max_strlen` bytes, or `size` with its NUL.", "r?i", .check = check_str, .emit_into = emit_str},
-    {"buf", "buf(pointer[, length])", "Reads bytes, at most `max_strlen`, for printing with `%r`.", "r?i", .check = check_buf, .emit_into = emit_buf},
+    {"str", "str(pointer[, size])",
+     "Reads a string: at most `max_strlen` bytes, or `size` with its NUL.", "r?i",
+     .check = check_str, .emit_into = emit_str},
+    {"buf", "buf(pointer[, length])", "Reads bytes, at most `max_strlen`, for printing with `%r`.",
+     "r?i", .check = check_buf, .emit_into = emit_buf},
     {"__text", "", "", "s", .flags = BUILTIN_HIDDEN, .check = check_text},
-    {"strlen", "strlen(string)", "The number of bytes before the NUL.", "s", &type_uint64, .check = check_strlen, .emit = emit_strlen},
-    {"strcap", "strcap(string)", "The number of bytes that the string has room for.", "r", .check = check_strcap},
-    {"strncmp", "strncmp(a, b, n)", "0 if the strings agree in their first `n` bytes, else 1.", "ssi", &type_int64, .emit = emit_strncmp},
-    {"memcmp", "memcmp(a, b, n)", "Compares `n` bytes of two values, or at two pointers, as C does.", "rri", &type_int32, .emit = emit_memcmp},
-    {"strerror", "strerror(errno)", "The message for an error number.", "i", &short_name, .emit = emit_from_table, .data = 0},
-    {"signal_name", "signal_name(number)", "The description of a signal.", "i", &short_name, .emit = emit_from_table, .data = 1},
-    {"syscall_name", "syscall_name(number)", "The name of a syscall.", "i", &short_name, .emit = emit_from_table, .data = 2},
+    {"strlen", "strlen(string)", "The number of bytes before the NUL.", "s", &type_uint64,
+     .check = check_strlen, .emit = emit_strlen},
+    {"strcap", "strcap(string)", "The number of bytes that the string has room for.", "r",
+     .check = check_strcap},
+    {"strncmp", "strncmp(a, b, n)", "0 if the strings agree in their first `n` bytes, else 1.",
+     "ssi", &type_int64, .emit = emit_strncmp},
+    {"memcmp", "memcmp(a, b, n)",
+     "Compares `n` bytes of two values, or at two pointers, as C does.", "rri", &type_int32,
+     .emit = emit_memcmp},
+    {"strerror", "strerror(errno)", "The message for an error number.", "i", &short_name,
+     .emit = emit_from_table, .data = 0},
+    {"signal_name", "signal_name(number)", "The description of a signal.", "i", &short_name,
+     .emit = emit_from_table, .data = 1},
+    {"syscall_name", "syscall_name(number)", "The name of a syscall.", "i", &short_name,
+     .emit = emit_from_table, .data = 2},
 };
 
 FAMILY(string, "Strings", rows);

@@ -6,7 +6,8 @@ enum { COMM_SIZE = 16 };
 
 static Expr *check_id(Checker *checker, Expr *call)
 {
-    if (call->operands.count && (operand(call, 0)->kind != E_WORD || !is_word_in(operand(call, 0)->text, "curr_ns init")))
+    if (call->operands.count &&
+        (operand(call, 0)->kind != E_WORD || !is_word_in(operand(call, 0)->text, "curr_ns init")))
         return fail(checker, operand(call, 0)->span, "the namespace is curr_ns or init");
     return call;
 }
@@ -16,7 +17,10 @@ static Value emit_id(Gen *gen, const Expr *call)
     bool of_process = call->builtin->data;
     if (!call->operands.count || !same(operand(call, 0)->text, "init"))
         return in_register(gen_task_id(gen, NULL, of_process), call->type);
-    return in_register(ir_wrap(gen, ir_opn(gen, LLVMLShr, HELPER0(gen, get_current_pid_tgid), of_process ? 32 : 0), 32, false), call->type);
+    return in_register(
+        ir_wrap(gen, ir_opn(gen, LLVMLShr, HELPER0(gen, get_current_pid_tgid), of_process ? 32 : 0),
+                32, false),
+        call->type);
 }
 
 static Value emit_process_id(Gen *gen, const Expr *call)
@@ -26,7 +30,10 @@ static Value emit_process_id(Gen *gen, const Expr *call)
 
 static Value emit_credential(Gen *gen, const Expr *call)
 {
-    return in_register(ir_wrap(gen, ir_opn(gen, LLVMLShr, HELPER0(gen, get_current_uid_gid), call->builtin->data), 32, false), call->type);
+    return in_register(
+        ir_wrap(gen, ir_opn(gen, LLVMLShr, HELPER0(gen, get_current_uid_gid), call->builtin->data),
+                32, false),
+        call->type);
 }
 
 static void emit_username(Gen *gen, Ref destination, const Expr *call)
@@ -37,7 +44,8 @@ static void emit_username(Gen *gen, Ref destination, const Expr *call)
 static Expr *check_comm(Checker *checker, Expr *call)
 {
     if (call->operands.count && !kernel_function_id(checker->system, "bpf_task_from_pid"))
-        return fail(checker, call->span, "this kernel cannot find a task by its id: it lacks bpf_task_from_pid");
+        return fail(checker, call->span,
+                    "this kernel cannot find a task by its id: it lacks bpf_task_from_pid");
     return call;
 }
 
@@ -53,7 +61,8 @@ static void emit_comm(Gen *gen, Ref destination, const Expr *call)
 {
     if (call->operands.count) {
         gen_zero_bytes(gen, destination, COMM_SIZE);
-        Ref task = CALL(gen, ir_function(gen, "bpf_task_from_pid", 1), gen_word(gen, operand(call, 0)));
+        Ref task =
+            CALL(gen, ir_function(gen, "bpf_task_from_pid", 1), gen_word(gen, operand(call, 0)));
         Block after = ir_if(gen, ir_nonzero(gen, task));
         copy_comm(gen, destination, task);
         CALL(gen, ir_function(gen, "bpf_task_release", 1), task);
@@ -68,13 +77,15 @@ static void emit_comm(Gen *gen, Ref destination, const Expr *call)
 static Expr *check_curtask(Checker *checker, Expr *call)
 {
     const Type *task = find_type(checker, "struct task_struct");
-    return task ? with_type(call, type_pointer(checker->arena, task, SPACE_KERNEL)) : fail(checker, call->span, "curtask needs the kernel's BTF");
+    return task ? with_type(call, type_pointer(checker->arena, task, SPACE_KERNEL))
+                : fail(checker, call->span, "curtask needs the kernel's BTF");
 }
 
 static Expr *check_cpid(Checker *checker, Expr *call)
 {
     if (!checker->workspace->invocation->has_child && !checker->dead)
-        diag_warning(checker->diagnostics, call->span, "there is no child process without -c, so cpid is 0");
+        diag_warning(checker->diagnostics, call->span,
+                     "there is no child process without -c, so cpid is 0");
     return call;
 }
 
@@ -85,7 +96,8 @@ static Value emit_cpid(Gen *gen, const Expr *call)
 
 static Expr *check_has_cpid(Checker *checker, Expr *call)
 {
-    return expr_constant(checker, &type_bool, checker->workspace->invocation->has_child, call->span);
+    return expr_constant(checker, &type_bool, checker->workspace->invocation->has_child,
+                         call->span);
 }
 
 static Expr *check_ncpus(Checker *checker, Expr *call)
@@ -99,21 +111,33 @@ static const Type username_type = {.kind = TY_OPAQUE, .size = 8, .name = "userna
 #define OF_TASK BUILTIN_VALUE, NEED_TASK
 
 static const Builtin rows[] = {
-    {"pid", "pid or pid(init)", "The process id, in sonde's PID namespace or the initial one.", "?w", &type_uint32, OF_TASK, check_id, emit_id, .data = 1},
-    {"tid", "tid or tid(init)", "The thread id, likewise.", "?w", &type_uint32, OF_TASK, check_id, emit_id},
+    {"pid", "pid or pid(init)", "The process id, in sonde's PID namespace or the initial one.",
+     "?w", &type_uint32, OF_TASK, check_id, emit_id, .data = 1},
+    {"tid", "tid or tid(init)", "The thread id, likewise.", "?w", &type_uint32, OF_TASK, check_id,
+     emit_id},
     {"__process_id", "", "", "p", &type_uint32, BUILTIN_HIDDEN, .emit = emit_process_id},
     {"uid", "uid", "The user id.", "", &type_uint64, OF_TASK, .emit = emit_credential},
     {"gid", "gid", "The group id.", "", &type_uint64, OF_TASK, .emit = emit_credential, .data = 32},
-    {"username", "username", "The user's name, for printing.", "", &username_type, OF_TASK, .emit_into = emit_username},
-    {"comm", "comm or comm(pid)", "The name of this thread, or of another process.", "?i", &comm_type, OF_TASK, check_comm, .emit_into = emit_comm},
-    {"curtask", "curtask", "The current `struct task_struct *`.", "", NULL, BUILTIN_TYPED | OF_TASK, check_curtask, emit_helper, .data = BPF_FUNC_get_current_task},
-    {"cgroup", "cgroup", "The id of the task's version 2 cgroup.", "", &type_uint64, OF_TASK, .emit = emit_helper, .data = BPF_FUNC_get_current_cgroup_id},
-    {"cpu", "cpu", "The number of this CPU.", "", &type_uint32, OF_TASK, .emit = emit_helper, .data = BPF_FUNC_get_smp_processor_id},
-    {"numaid", "numaid", "The number of this CPU's NUMA node.", "", &type_uint32, OF_TASK, .emit = emit_helper, .data = BPF_FUNC_get_numa_node_id},
-    {"ncpus", "ncpus", "The number of possible CPUs.", "", .flags = BUILTIN_VALUE, .check = check_ncpus},
-    {"cpid", "cpid", "The process id of the `-c` command.", "", &type_uint32, BUILTIN_VALUE, 0, check_cpid, emit_cpid},
-    {"has_cpid", "has_cpid", "Whether there is a `-c` command.", "", .flags = BUILTIN_VALUE, .check = check_has_cpid},
-    {"rand", "rand", "A pseudo-random 32-bit number.", "", &type_uint32, BUILTIN_VALUE, .emit = emit_helper, .data = BPF_FUNC_get_prandom_u32},
+    {"username", "username", "The user's name, for printing.", "", &username_type, OF_TASK,
+     .emit_into = emit_username},
+    {"comm", "comm or comm(pid)", "The name of this thread, or of another process.", "?i",
+     &comm_type, OF_TASK, check_comm, .emit_into = emit_comm},
+    {"curtask", "curtask", "The current `struct task_struct *`.", "", NULL, BUILTIN_TYPED | OF_TASK,
+     check_curtask, emit_helper, .data = BPF_FUNC_get_current_task},
+    {"cgroup", "cgroup", "The id of the task's version 2 cgroup.", "", &type_uint64, OF_TASK,
+     .emit = emit_helper, .data = BPF_FUNC_get_current_cgroup_id},
+    {"cpu", "cpu", "The number of this CPU.", "", &type_uint32, OF_TASK, .emit = emit_helper,
+     .data = BPF_FUNC_get_smp_processor_id},
+    {"numaid", "numaid", "The number of this CPU's NUMA node.", "", &type_uint32, OF_TASK,
+     .emit = emit_helper, .data = BPF_FUNC_get_numa_node_id},
+    {"ncpus", "ncpus", "The number of possible CPUs.", "", .flags = BUILTIN_VALUE,
+     .check = check_ncpus},
+    {"cpid", "cpid", "The process id of the `-c` command.", "", &type_uint32, BUILTIN_VALUE, 0,
+     check_cpid, emit_cpid},
+    {"has_cpid", "has_cpid", "Whether there is a `-c` command.", "", .flags = BUILTIN_VALUE,
+     .check = check_has_cpid},
+    {"rand", "rand", "A pseudo-random 32-bit number.", "", &type_uint32, BUILTIN_VALUE,
+     .emit = emit_helper, .data = BPF_FUNC_get_prandom_u32},
 };
 
 FAMILY(task, "The task and the CPU", rows);

@@ -20,12 +20,16 @@ static Value emit_nsecs(Gen *gen, const Expr *call)
 {
     if (call->type->parameters[0] == CLOCK_TAI)
         return in_register(HELPER0(gen, ktime_get_tai_ns), call->type);
-    return in_register(call->type->parameters[0] ? HELPER0(gen, ktime_get_ns) : HELPER0(gen, ktime_get_boot_ns), call->type);
+    return in_register(call->type->parameters[0] ? HELPER0(gen, ktime_get_ns)
+                                                 : HELPER0(gen, ktime_get_boot_ns),
+                       call->type);
 }
 
 static Value emit_elapsed(Gen *gen, const Expr *call)
 {
-    return in_register(ir_op(gen, LLVMSub, HELPER0(gen, ktime_get_boot_ns), ir_load(gen, gen_state(gen, offsetof(State, start_time)), 0)), call->type);
+    return in_register(ir_op(gen, LLVMSub, HELPER0(gen, ktime_get_boot_ns),
+                             ir_load(gen, gen_state(gen, offsetof(State, start_time)), 0)),
+                       call->type);
 }
 
 static void emit_strftime(Gen *gen, Ref destination, const Expr *call)
@@ -47,11 +51,18 @@ static Value emit_time(Gen *gen, const Expr *call)
 static const Type timestamp = {.kind = TY_OPAQUE, .size = 24, .name = "timestamp"};
 
 static const Builtin rows[] = {
-    {"nsecs", "nsecs or nsecs(clock)", "Nanoseconds on the `boot`, `monotonic`, `tai` or `sw_tai` clock.", "?w", &type_uint64, BUILTIN_VALUE, 0, check_nsecs, emit_nsecs},
-    {"elapsed", "elapsed", "Nanoseconds since the script started.", "", &type_uint64, BUILTIN_VALUE, .emit = emit_elapsed},
-    {"jiffies", "jiffies", "The kernel's count of timer ticks.", "", &type_uint64, BUILTIN_VALUE, .emit = emit_helper, .data = BPF_FUNC_jiffies64},
-    {"strftime", "strftime(format, nsecs)", "A time of day, for printing. `%f` gives the microseconds.", "Si", &timestamp, .emit_into = emit_strftime},
-    {"time", "time([format])", "Prints the time of day at which the record is read.", "?S", .emit = emit_time},
+    {"nsecs", "nsecs or nsecs(clock)",
+     "Nanoseconds on the `boot`, `monotonic`, `tai` or `sw_tai` clock.", "?w", &type_uint64,
+     BUILTIN_VALUE, 0, check_nsecs, emit_nsecs},
+    {"elapsed", "elapsed", "Nanoseconds since the script started.", "", &type_uint64, BUILTIN_VALUE,
+     .emit = emit_elapsed},
+    {"jiffies", "jiffies", "The kernel's count of timer ticks.", "", &type_uint64, BUILTIN_VALUE,
+     .emit = emit_helper, .data = BPF_FUNC_jiffies64},
+    {"strftime", "strftime(format, nsecs)",
+     "A time of day, for printing. `%f` gives the microseconds.", "Si", &timestamp,
+     .emit_into = emit_strftime},
+    {"time", "time([format])", "Prints the time of day at which the record is read.", "?S",
+     .emit = emit_time},
 };
 
 FAMILY(time, "Time", rows);

@@ -40,11 +40,12 @@ static const int syscall_arguments[] = {AT(rdi), AT(rsi), AT(rdx), AT(r10), AT(r
 // because the running kernel is often newer than those headers.
 static const char *const syscalls[] = {
 #include "syscalls.inc"
-    [451] = "cachestat", "fchmodat2", "map_shadow_stack", "futex_wake", "futex_wait",
-    "futex_requeue", "statmount", "listmount", "lsm_get_self_attr", "lsm_set_self_attr",
-    "lsm_list_modules", "mseal", "setxattrat", "getxattrat", "listxattrat", "removexattrat",
-    "open_tree_attr", "file_getattr", "file_setattr", "listns", "rseq_slice_yield",
-    [335] = "uretprobe", "uprobe",
+    [451] = "cachestat", "fchmodat2",         "map_shadow_stack", "futex_wake",
+    "futex_wait",        "futex_requeue",     "statmount",        "listmount",
+    "lsm_get_self_attr", "lsm_set_self_attr", "lsm_list_modules", "mseal",
+    "setxattrat",        "getxattrat",        "listxattrat",      "removexattrat",
+    "open_tree_attr",    "file_getattr",      "file_setattr",     "listns",
+    "rseq_slice_yield",  [335] = "uretprobe", "uprobe",
 };
 
 typedef enum { CLASS_NONE, CLASS_VECTOR, CLASS_INTEGER, CLASS_MEMORY } Class;

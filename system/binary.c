@@ -67,7 +67,8 @@ Binary *binary_open(System *system, const char *path)
     binary = finish(binary, fd);
     if (binary)
         *table_place_bytes(system->arena, &system->binaries,
-                           arena_copy(system->arena, identity, sizeof identity), sizeof identity) = binary;
+                           arena_copy(system->arena, identity, sizeof identity), sizeof identity) =
+            binary;
     return binary;
 }
 
@@ -99,7 +100,8 @@ const Symbols *binary_symbols(Binary *binary)
         GElf_Sym raw;
         GElf_Addr address;
         GElf_Word section;
-        const char *name = dwfl_module_getsym_info(binary->module, i, &raw, &address, &section, NULL, NULL);
+        const char *name =
+            dwfl_module_getsym_info(binary->module, i, &raw, &address, &section, NULL, NULL);
         if (!name || !*name || section == SHN_UNDEF)
             continue;
         int kind = GELF_ST_TYPE(raw.st_info);
@@ -171,7 +173,8 @@ static Elf_Scn *find_section(const Binary *binary, const char *name, GElf_Shdr *
     if (elf_getshdrstrndx(binary->elf, &names))
         return NULL;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));)
-        if (gelf_getshdr(section, header) && same(elf_strptr(binary->elf, names, header->sh_name), name))
+        if (gelf_getshdr(section, header) &&
+            same(elf_strptr(binary->elf, names, header->sh_name), name))
             return section;
     return NULL;
 }
@@ -204,7 +207,8 @@ UsdtNotes binary_usdt_notes(const Binary *binary, Arena *arena)
     GElf_Nhdr raw;
     UsdtNote note;
     for (size_t at = 0, name, body; data && (at = gelf_getnote(data, at, &raw, &name, &body));)
-        if (raw.n_type == NT_STAPSDT && parse_note((char *)data->d_buf + body, raw.n_descsz, base, &note))
+        if (raw.n_type == NT_STAPSDT &&
+            parse_note((char *)data->d_buf + body, raw.n_descsz, base, &note))
             PUSH(arena, notes, note);
     return notes;
 }

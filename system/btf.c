@@ -150,7 +150,8 @@ static const Type *convert_prototype(Btf *btf, const struct btf_type *raw)
             type->is_variadic = true;
         else
             PUSH(btf->arena, type->fields,
-                 {.name = name_at(btf, parameter->name_off), .type = btf_type(btf, parameter->type)});
+                 {.name = name_at(btf, parameter->name_off),
+                  .type = btf_type(btf, parameter->type)});
     }
     return type;
 }
@@ -264,7 +265,8 @@ Btf *kernel_btf(System *system, const char *module)
     if (!system->kernel_types) {
         const char *path = getenv("BPFTRACE_BTF");
         struct btf *raw = path ? btf__parse(path, NULL) : btf__parse_raw("/sys/kernel/btf/vmlinux");
-        system->kernel_types = NEW(system->arena, struct KernelTypes, .core = adopt(system, raw, NULL));
+        system->kernel_types =
+            NEW(system->arena, struct KernelTypes, .core = adopt(system, raw, NULL));
     }
     struct KernelTypes *types = system->kernel_types;
     if (!module || same(module, "vmlinux") || !types->core)
@@ -272,7 +274,8 @@ Btf *kernel_btf(System *system, const char *module)
     Btf *btf = table_get(&types->modules, module);
     if (!btf) {
         const char *path = arena_printf(system->arena, "/sys/kernel/btf/%s", module);
-        btf = adopt(system, btf__parse_raw_split(path, (struct btf *)types->core->raw), types->core);
+        btf =
+            adopt(system, btf__parse_raw_split(path, (struct btf *)types->core->raw), types->core);
         *table_place(system->arena, &types->modules, arena_strdup(system->arena, module)) = btf;
     }
     return btf;

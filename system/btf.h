@@ -24,7 +24,8 @@ const Type *kernel_type(System *system, const char *module, const char *name);
 // Searches the kernel only, for names that are quite likely not types at all.
 const Type *kernel_core_type(System *system, const char *name);
 // Returns the enum that has this enumerator.
-const Type *kernel_enumerator(System *system, const char *module, const char *name, uint64_t *value);
+const Type *kernel_enumerator(System *system, const char *module, const char *name,
+                              uint64_t *value);
 // The type of a per-CPU variable.
 const Type *kernel_variable(System *system, const char *name);
 uint32_t kernel_function_id(System *system, const char *name);

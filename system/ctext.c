@@ -83,12 +83,14 @@ static void add_kernel_headers(Job *job)
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
         const char *root = i % 2 ? build : source;
         PUSH(job->arena, job->command,
-             arena_printf(job->arena, "-I%s/arch/%s/include%s", root, job->system->arch->kernel_name, folders[i]));
+             arena_printf(job->arena, "-I%s/arch/%s/include%s", root,
+                          job->system->arch->kernel_name, folders[i]));
         PUSH(job->arena, job->command,
              arena_printf(job->arena, "-I%s/include%s", root, i == 1 ? "" : folders[i]));
     }
     PUSH(job->arena, job->command, arena_printf(job->arena, "-include%s", settings));
-    add_words(job->arena, &job->command, "-D__KERNEL__ -D__BPF_TRACING__ -DKBUILD_MODNAME=\"sonde\"");
+    add_words(job->arena, &job->command,
+              "-D__KERNEL__ -D__BPF_TRACING__ -DKBUILD_MODNAME=\"sonde\"");
 }
 
 static bool supply_type(Job *job, const char *name)
@@ -97,7 +99,8 @@ static bool supply_type(Job *job, const char *name)
     if (!type || !table_add(job->arena, &job->supplied, name))
         return false;
     bool is_tagged = strchr(name, ' ');
-    const char *integer = arena_printf(job->arena, "__%sINT%u_TYPE__", type->is_signed ? "" : "U", 8 * type->size);
+    const char *integer =
+        arena_printf(job->arena, "__%sINT%u_TYPE__", type->is_signed ? "" : "U", 8 * type->size);
     if (is_tagged && type->kind == TY_STRUCT) {
         text_printf(&job->prelude, "%s { _Alignas(%zu) char " STAND_IN_MEMBER "[%u]; };\n", name,
                     type_alignment(type), type->size);
@@ -107,15 +110,17 @@ static bool supply_type(Job *job, const char *name)
             text_printf(&job->prelude, "%s = %ld,", enumerator->name, enumerator->value);
         text_add(&job->prelude, "};\n");
     } else if (type_is_integral(type)) {
-        text_printf(&job->prelude, "typedef %s %s;\n", type->kind == TY_BOOL ? "_Bool" : integer, name);
+        text_printf(&job->prelude, "typedef %s %s;\n", type->kind == TY_BOOL ? "_Bool" : integer,
+                    name);
     } else if (type->kind == TY_STRUCT && !ends_with(type->name, "}")) {
         supply_type(job, type->name);
         text_printf(&job->prelude, "typedef %s %s;\n", type->name, name);
     } else if (type->kind == TY_POINTER) {
         text_printf(&job->prelude, "typedef void *%s;\n", name);
     } else { // an anonymous struct, which supply_from_btf finds again by this tag
-        text_printf(&job->prelude, "typedef struct %s { _Alignas(%zu) char " STAND_IN_MEMBER "[%u]; } %s;\n",
-                    name, type_alignment(type), type->size, name);
+        text_printf(&job->prelude,
+                    "typedef struct %s { _Alignas(%zu) char " STAND_IN_MEMBER "[%u]; } %s;\n", name,
+                    type_alignment(type), type->size, name);
     }
     return true;
 }
@@ -191,18 +196,21 @@ CDefinitions *ctext_read(System *system, Arena *arena, const char *text, const I
                          Diagnostics *diagnostics)
 {
     Job job = {.system = system, .arena = arena, .text = arena_strdup(arena, text)};
-    job.command = clang_command(arena,
-                                "-xc - -w -gdwarf-4 -fdebug-macro -fno-eliminate-unused-debug-types "
-                                "-ferror-limit=0 -fsigned-char -DBPFTRACE_HAVE_BTF",
-                                includes);
+    job.command =
+        clang_command(arena,
+                      "-xc - -w -gdwarf-4 -fdebug-macro -fno-eliminate-unused-debug-types "
+                      "-ferror-limit=0 -fsigned-char -DBPFTRACE_HAVE_BTF",
+                      includes);
     add_kernel_headers(&job);
     int object, attempts = 0;
     char *complaints;
     do {
-        const char *input = arena_printf(arena, "%s#line 2 \"definitions.h\"\n%s\nint sonde_anchor;\n",
-                                         text_string(&job.prelude), job.text);
+        const char *input =
+            arena_printf(arena, "%s#line 2 \"definitions.h\"\n%s\nint sonde_anchor;\n",
+                         text_string(&job.prelude), job.text);
         complaints = run_clang(arena, job.command, input, &object);
-    } while (complaints && ++attempts < MOST_ATTEMPTS && supply_missing(&job, arena_strdup(arena, complaints)));
+    } while (complaints && ++attempts < MOST_ATTEMPTS &&
+             supply_missing(&job, arena_strdup(arena, complaints)));
     text_free(&job.prelude);
     CDefinitions *definitions = complaints ? NULL : read_object(&job, object);
     if (!definitions)
@@ -217,15 +225,16 @@ const void *ctext_compile(Arena *arena, const char *path, const char *header,
     int object, header_file, overlay;
     Strings command = clang_command(arena, "-O2 -target bpf -mcpu=v3 -I/sonde", includes);
     const char *header_path = shared_file(arena, &header_file);
-    const char *mapping = arena_printf(
-        arena,
-        "{'version': 0, 'roots': [{'name': '/sonde', 'type': 'directory', 'contents': "
-        "[{'name': 'sonde.h', 'type': 'file', 'external-contents': '%s'}]}]}",
-        header_path);
+    const char *mapping =
+        arena_printf(arena,
+                     "{'version': 0, 'roots': [{'name': '/sonde', 'type': 'directory', 'contents': "
+                     "[{'name': 'sonde.h', 'type': 'file', 'external-contents': '%s'}]}]}",
+                     header_path);
     PUSH(arena, command, arena_printf(arena, "-ivfsoverlay%s", shared_file(arena, &overlay)));
     write_all(header_file, header, strlen(header));
     write_all(overlay, mapping, strlen(mapping));
-    PUSH(arena, command, arena_printf(arena, "-idirafter/usr/include/%s-linux-gnu", host_arch.name));
+    PUSH(arena, command,
+         arena_printf(arena, "-idirafter/usr/include/%s-linux-gnu", host_arch.name));
     PUSH(arena, command, arena_printf(arena, "-D__TARGET_ARCH_%s", host_arch.kernel_name));
     PUSH(arena, command, arena_printf(arena, "%s%s", *path == '-' ? "./" : "", path));
     const char *complaints = run_clang(arena, command, NULL, &object);

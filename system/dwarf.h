@@ -50,7 +50,8 @@ typedef VEC(uint64_t) Addresses;
 // The inlined calls at an address, innermost first, and last the function itself.
 SourceFrames debug_frames_at(DebugInfo *debug, Arena *arena, uint64_t address);
 // The first instruction of the statement in each function that has it. `column` may be 0.
-Addresses debug_line_addresses(DebugInfo *debug, Arena *arena, const char *file, int line, int column);
+Addresses debug_line_addresses(DebugInfo *debug, Arena *arena, const char *file, int line,
+                               int column);
 // Whether the function at this address is one that the compiler also inlined somewhere.
 bool debug_may_be_inlined(DebugInfo *debug, Arena *arena, uint64_t address);
 size_t debug_inlined_copies(DebugInfo *debug, const char *function);

@@ -15,10 +15,12 @@ static Dwarf_Die *unit_at(DebugInfo *debug, uint64_t address)
     return NULL;
 }
 
-static bool find_scopes(Arena *arena, Dwarf_Die *parent, uint64_t address, Scopes *scopes, int depth)
+static bool find_scopes(Arena *arena, Dwarf_Die *parent, uint64_t address, Scopes *scopes,
+                        int depth)
 {
     Dwarf_Die child;
-    for (int end = dwarf_child(parent, &child); depth && !end; end = dwarf_siblingof(&child, &child)) {
+    for (int end = dwarf_child(parent, &child); depth && !end;
+         end = dwarf_siblingof(&child, &child)) {
         int tag = dwarf_tag(&child);
         if (tag == DW_TAG_namespace && find_scopes(arena, &child, address, scopes, depth - 1))
             return true;
@@ -56,7 +58,8 @@ static SourceFrame call_site(Arena *arena, Dwarf_Die *unit, Dwarf_Die *inlined)
     Dwarf_Files *files;
     dwarf_formudata(dwarf_attr(inlined, DW_AT_call_file, &attribute), &file);
     dwarf_formudata(dwarf_attr(inlined, DW_AT_call_line, &attribute), &line);
-    const char *name = dwarf_getsrcfiles(unit, &files, NULL) ? NULL : dwarf_filesrc(files, file, NULL, NULL);
+    const char *name =
+        dwarf_getsrcfiles(unit, &files, NULL) ? NULL : dwarf_filesrc(files, file, NULL, NULL);
     return (SourceFrame){.file = full_path(arena, unit, name), .line = (int)line};
 }
 
@@ -108,7 +111,8 @@ static void *owner_of(DebugInfo *debug, Arena *arena, uint64_t address)
     return NULL;
 }
 
-Addresses debug_line_addresses(DebugInfo *debug, Arena *arena, const char *file, int line, int column)
+Addresses debug_line_addresses(DebugInfo *debug, Arena *arena, const char *file, int line,
+                               int column)
 {
     Addresses addresses = {0};
     Table owners = {0};
@@ -120,7 +124,8 @@ Addresses debug_line_addresses(DebugInfo *debug, Arena *arena, const char *file,
         for (size_t i = 0; i < count; i++) {
             Dwarf_Line *row = dwarf_onesrcline(rows, i);
             Dwarf_Addr address;
-            if (!is_statement_at(arena, unit, row, file, line, column) || dwarf_lineaddr(row, &address))
+            if (!is_statement_at(arena, unit, row, file, line, column) ||
+                dwarf_lineaddr(row, &address))
                 continue;
             void *owner = owner_of(debug, arena, address);
             if (owner && table_add(arena, &owners, arena_printf(arena, "%p", owner)))
@@ -140,7 +145,8 @@ static size_t count_copies(Dwarf_Die *parent, const char *function, int depth)
 {
     size_t count = 0;
     Dwarf_Die child;
-    for (int end = dwarf_child(parent, &child); depth && !end; end = dwarf_siblingof(&child, &child)) {
+    for (int end = dwarf_child(parent, &child); depth && !end;
+         end = dwarf_siblingof(&child, &child)) {
         int tag = dwarf_tag(&child);
         count += tag == DW_TAG_inlined_subroutine && same(debug_name(&child), function);
         if (tag == DW_TAG_subprogram || tag == DW_TAG_inlined_subroutine ||

@@ -41,7 +41,8 @@ static uint64_t number(Dwarf_Die *entry, unsigned name, uint64_t otherwise)
 {
     Dwarf_Attribute attribute;
     Dwarf_Word value;
-    return dwarf_formudata(dwarf_attr_integrate(entry, name, &attribute), &value) ? otherwise : value;
+    return dwarf_formudata(dwarf_attr_integrate(entry, name, &attribute), &value) ? otherwise
+                                                                                  : value;
 }
 
 const Type *debug_type_of(DebugInfo *debug, Dwarf_Die *entry)
@@ -74,10 +75,12 @@ static Field convert_member(DebugInfo *debug, Dwarf_Die *entry)
 {
     const Type *type = debug_type_of(debug, entry);
     uint64_t width = number(entry, DW_AT_bit_size, 0);
-    uint64_t bits = number(entry, DW_AT_data_bit_offset, 8 * number(entry, DW_AT_data_member_location, 0));
+    uint64_t bits =
+        number(entry, DW_AT_data_bit_offset, 8 * number(entry, DW_AT_data_member_location, 0));
     // Before DWARF 4, a bit-field is placed from the most significant bit of its storage unit.
     if (dwarf_hasattr(entry, DW_AT_bit_offset))
-        bits += 8 * number(entry, DW_AT_byte_size, type->size) - number(entry, DW_AT_bit_offset, 0) - width;
+        bits += 8 * number(entry, DW_AT_byte_size, type->size) -
+                number(entry, DW_AT_bit_offset, 0) - width;
     return (Field){debug_name(entry), type, bits / 8, bits % 8, MIN(width, 64)};
 }
 
@@ -85,8 +88,10 @@ static void complete_struct(Type *type)
 {
     Origin origin = *(const Origin *)type->origin;
     Dwarf_Die child;
-    for (int end = dwarf_child(&origin.entry, &child); !end; end = dwarf_siblingof(&child, &child)) {
-        bool is_member = dwarf_tag(&child) == DW_TAG_member || dwarf_tag(&child) == DW_TAG_inheritance;
+    for (int end = dwarf_child(&origin.entry, &child); !end;
+         end = dwarf_siblingof(&child, &child)) {
+        bool is_member =
+            dwarf_tag(&child) == DW_TAG_member || dwarf_tag(&child) == DW_TAG_inheritance;
         if (is_member && !dwarf_hasattr(&child, DW_AT_declaration))
             PUSH(origin.debug->arena, type->fields, convert_member(origin.debug, &child));
     }
@@ -137,7 +142,8 @@ static const Type *convert_enum(DebugInfo *debug, Dwarf_Die *entry)
     return type;
 }
 
-static const Type *wrap_dimensions(DebugInfo *debug, const Type *element, Dwarf_Die *range, int left)
+static const Type *wrap_dimensions(DebugInfo *debug, const Type *element, Dwarf_Die *range,
+                                   int left)
 {
     Dwarf_Die next;
     if (left && !dwarf_siblingof(range, &next))

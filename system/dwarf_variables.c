@@ -51,8 +51,9 @@ static const char *push_frame_address(Reader *reader, Piece *piece)
         return too_complex;
     Dwarf_Op *ops;
     size_t count;
-    const char *problem = dwarf_frame_cfa(frame, &ops, &count) ? too_complex
-                                                              : translate_all(reader, ops, count, piece);
+    const char *problem = dwarf_frame_cfa(frame, &ops, &count)
+                              ? too_complex
+                              : translate_all(reader, ops, count, piece);
     free(frame);
     return problem;
 }
@@ -77,8 +78,9 @@ static int binary_step(uint8_t atom)
     static const struct {
         uint8_t atom;
         StepKind step;
-    } steps[] = {{DW_OP_plus, STEP_ADD},  {DW_OP_minus, STEP_SUBTRACT}, {DW_OP_mul, STEP_MULTIPLY},
-                 {DW_OP_and, STEP_AND},   {DW_OP_or, STEP_OR},          {DW_OP_shl, STEP_SHIFT_LEFT},
+    } steps[] = {{DW_OP_plus, STEP_ADD},       {DW_OP_minus, STEP_SUBTRACT},
+                 {DW_OP_mul, STEP_MULTIPLY},   {DW_OP_and, STEP_AND},
+                 {DW_OP_or, STEP_OR},          {DW_OP_shl, STEP_SHIFT_LEFT},
                  {DW_OP_shr, STEP_SHIFT_RIGHT}};
     for (size_t i = 0; i < COUNT_OF(steps); i++)
         if (steps[i].atom == atom)
@@ -94,7 +96,8 @@ static const char *translate(Reader *reader, const Dwarf_Op *op, Piece *piece)
     case DW_OP_reg0 ... DW_OP_reg31:
     case DW_OP_regx:
         piece->in_memory = false;
-        return push_register(reader, op->atom == DW_OP_regx ? number : op->atom - DW_OP_reg0, 0, piece);
+        return push_register(reader, op->atom == DW_OP_regx ? number : op->atom - DW_OP_reg0, 0,
+                             piece);
     case DW_OP_breg0 ... DW_OP_breg31:
         return push_register(reader, op->atom - DW_OP_breg0, number, piece);
     case DW_OP_bregx:
@@ -104,7 +107,8 @@ static const char *translate(Reader *reader, const Dwarf_Op *op, Piece *piece)
     case DW_OP_call_frame_cfa:
         return push_frame_address(reader, piece);
     case DW_OP_addr: // the instruction pointer shows where the binary was loaded
-        piece_add(arena, piece, STEP_CONTEXT, reader->debug->binary->system->arch->instruction_pointer);
+        piece_add(arena, piece, STEP_CONTEXT,
+                  reader->debug->binary->system->arch->instruction_pointer);
         piece_add_offset(arena, piece, (int64_t)(op->number - reader->address));
         return NULL;
     case DW_OP_lit0 ... DW_OP_lit31:
@@ -119,7 +123,8 @@ static const char *translate(Reader *reader, const Dwarf_Op *op, Piece *piece)
     case DW_OP_deref:
     case DW_OP_deref_size:
         PUSH(arena, piece->steps, {STEP_LOAD, op->atom == DW_OP_deref ? 8 : (uint32_t)number, 0});
-        return op->atom == DW_OP_deref || number == 1 || number == 2 || number == 4 ? NULL : too_complex;
+        return op->atom == DW_OP_deref || number == 1 || number == 2 || number == 4 ? NULL
+                                                                                    : too_complex;
     case DW_OP_stack_value:
         piece->in_memory = false;
         return NULL;
@@ -147,7 +152,8 @@ static bool leaves_one_value(const Piece *piece)
     return depth == 1;
 }
 
-static const char *translate_pieces(Reader *reader, const Dwarf_Op *ops, size_t count, Parameter *variable)
+static const char *translate_pieces(Reader *reader, const Dwarf_Op *ops, size_t count,
+                                    Parameter *variable)
 {
     size_t covered = 0;
     for (size_t first = 0, end = 0; first < count; first = ++end) {
@@ -165,8 +171,10 @@ static const char *translate_pieces(Reader *reader, const Dwarf_Op *ops, size_t 
 
 static Parameter locate(Reader *reader, Dwarf_Die *entry)
 {
-    Parameter variable = {.name = debug_name(entry), .type = debug_type_of(reader->debug, entry),
-                          .space = SPACE_USER, .problem = optimized_out};
+    Parameter variable = {.name = debug_name(entry),
+                          .type = debug_type_of(reader->debug, entry),
+                          .space = SPACE_USER,
+                          .problem = optimized_out};
     Dwarf_Attribute attribute;
     Dwarf_Word constant;
     Dwarf_Op *ops;
@@ -210,15 +218,15 @@ static void use_calling_convention(Reader *reader, DebugFunction *function, cons
     Type prototype = {.kind = TY_FUNCTION, .target = function->result};
     EACH (parameter, function->parameters)
         PUSH(reader->arena, prototype.fields, {.name = parameter->name, .type = parameter->type});
-    Parameters placed =
-        reader->debug->binary->system->arch->place_parameters(reader->arena, &prototype, SPACE_USER);
+    Parameters placed = reader->debug->binary->system->arch->place_parameters(
+        reader->arena, &prototype, SPACE_USER);
     bool known = follows_convention(reader, &prototype);
     for (size_t i = 0; i < placed.count; i++) {
         if (in_frame[i] && known)
             function->parameters.at[i] = placed.at[i];
         else if (in_frame[i])
-            function->parameters.at[i].problem =
-                "is passed in a way that the debug information does not describe; probe a line of the body";
+            function->parameters.at[i].problem = "is passed in a way that the debug information "
+                                                 "does not describe; probe a line of the body";
     }
 }
 
@@ -247,7 +255,8 @@ bool debug_function_at(DebugInfo *debug, Arena *arena, uint64_t address, DebugFu
     if (!scopes.count)
         return false;
     const Symbol *symbol = binary_symbol_at(debug->binary, address);
-    Reader reader = {debug, arena, &LAST(scopes), address, symbol && symbol->address == address, false, 0};
+    Reader reader = {debug, arena, &LAST(scopes), address, symbol && symbol->address == address,
+                     false, 0};
     // A function can begin with an inlined call, but its entry is still its own.
     for (size_t i = reader.at_entry ? scopes.count - 1 : 0; i < scopes.count; i++) {
         function->result = debug_type_of(debug, &scopes.at[i]);

@@ -16,7 +16,8 @@ static int load_empty(enum bpf_prog_type type, int attach_type, uint32_t target)
 {
     LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = attach_type,
                 .attach_btf_id = target);
-    return bpf_prog_load(type, "sonde_feature", "GPL", return_zero, COUNT_OF(return_zero), &options);
+    return bpf_prog_load(type, "sonde_feature", "GPL", return_zero, COUNT_OF(return_zero),
+                         &options);
 }
 
 // Closes both descriptors, and returns the link's error.
@@ -41,12 +42,18 @@ int link_uprobe_multi(int program, const UprobeMulti *link)
         uint32_t program, target, attach_type, flags;
         const void *path, *offsets, *semaphores, *cookies;
         uint32_t count, is_return, pid, padding;
-    } request = {program,          0,
-                 ATTACH_UPROBE_MULTI, 0,
-                 link->path,       link->offsets,
-                 link->semaphores, link->cookies,
-                 link->count,      link->is_return,
-                 link->pid,        0};
+    } request = {program,
+                 0,
+                 ATTACH_UPROBE_MULTI,
+                 0,
+                 link->path,
+                 link->offsets,
+                 link->semaphores,
+                 link->cookies,
+                 link->count,
+                 link->is_return,
+                 link->pid,
+                 0};
     return link_create(&request, sizeof request);
 }
 

@@ -124,11 +124,25 @@ const KernelFunctions *kernel_functions(System *system)
 bool kernel_function_is_unsafe(const char *name)
 {
     static const char *const patterns[] = {
-        "rcu_*",          "__rcu_*",         "migrate_disable", "migrate_enable",
-        "preempt_count_*", "__bpf_prog_e*",  "bpf_prog_inc_misses_counter",
-        "__bpf_tramp_e*", "bpf_dispatcher_*", "bpf_get_func_ip_*", "bpf_get_attach_cookie_*",
-        "bpf_session_*",  "kprobe_multi_link_*", "trace_call_bpf", "fprobe_*",
-        "*rethook_*",     "ftrace_ops_*",    "*_cpu_idle",      "default_idle*",
+        "rcu_*",
+        "__rcu_*",
+        "migrate_disable",
+        "migrate_enable",
+        "preempt_count_*",
+        "__bpf_prog_e*",
+        "bpf_prog_inc_misses_counter",
+        "__bpf_tramp_e*",
+        "bpf_dispatcher_*",
+        "bpf_get_func_ip_*",
+        "bpf_get_attach_cookie_*",
+        "bpf_session_*",
+        "kprobe_multi_link_*",
+        "trace_call_bpf",
+        "fprobe_*",
+        "*rethook_*",
+        "ftrace_ops_*",
+        "*_cpu_idle",
+        "default_idle*",
         "*_safe_halt",
     };
     for (size_t i = 0; i < COUNT_OF(patterns); i++)

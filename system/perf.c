@@ -60,7 +60,8 @@ static bool parse_cache_event(const char *name, struct perf_event_attr *attr)
 
 static char *read_pmu_file(Arena *arena, const char *pmu, const char *folder, const char *name)
 {
-    const char *path = arena_printf(arena, "/sys/bus/event_source/devices/%s/%s%s", pmu, folder, name);
+    const char *path =
+        arena_printf(arena, "/sys/bus/event_source/devices/%s/%s%s", pmu, folder, name);
     char *cursor = read_file(arena, path, 1 << 16, NULL);
     return next_line(&cursor);
 }
@@ -110,7 +111,8 @@ static const char *apply_terms(Arena *arena, const char *pmu, const char *text, 
             *equals = '\0';
         if (equals && !parse_number(equals + 1, &value))
             return arena_printf(arena, "'%s' is not a number", equals + 1);
-        const char *alias = equals || !may_alias ? NULL : read_pmu_file(arena, pmu, "events/", name);
+        const char *alias =
+            equals || !may_alias ? NULL : read_pmu_file(arena, pmu, "events/", name);
         const char *format = is_word_in(name, "config config1 config2")
                                  ? name
                                  : read_pmu_file(arena, pmu, "format/", name);
@@ -171,7 +173,8 @@ static const char *parse_memory_event(const char *text, PerfEvent *event)
 const char *perf_event_parse(System *system, Arena *arena, const char *name, PerfEvent *event)
 {
     *event = (PerfEvent){.name = name, .default_period = USUAL_PERIOD};
-    for (const NamedEvent *named = named_events; named < named_events + named_event_count; named++) {
+    for (const NamedEvent *named = named_events; named < named_events + named_event_count;
+         named++) {
         if (is_word_in(name, named->names)) {
             event->attr = (struct perf_event_attr){.type = named->type, .config = named->config};
             event->default_period = named->default_period;
@@ -186,8 +189,8 @@ const char *perf_event_parse(System *system, Arena *arena, const char *name, Per
         return NULL;
     EventFormat format = {0};
     if (name[0] == 'r' && name[1] && !name[1 + strspn(name + 1, "0123456789abcdefABCDEF")])
-        event->attr = (struct perf_event_attr){.type = PERF_TYPE_RAW,
-                                               .config = strtoull(name + 1, NULL, 16)};
+        event->attr =
+            (struct perf_event_attr){.type = PERF_TYPE_RAW, .config = strtoull(name + 1, NULL, 16)};
     else if (tracefs_event_format(system, arena, name, &format))
         event->attr = (struct perf_event_attr){.type = PERF_TYPE_TRACEPOINT, .config = format.id};
     else

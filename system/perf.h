@@ -21,8 +21,8 @@ typedef struct {
     const char *cpus; // the CPUs that own an uncore event, such as "0,16"; NULL for all
 } PerfEvent;
 
-// Takes a generic, cache or raw name, `pmu/terms/`, `category:tracepoint` or `mem:ADDR[/LEN][:rwx]`.
-// Returns what is wrong with it, or NULL.
+// Takes a generic, cache or raw name, `pmu/terms/`, `category:tracepoint` or
+// `mem:ADDR[/LEN][:rwx]`. Returns what is wrong with it, or NULL.
 const char *perf_event_parse(System *system, Arena *arena, const char *name, PerfEvent *event);
 const char *perf_breakpoint(uint64_t address, uint64_t length, const char *mode, PerfEvent *event);
 bool perf_event_covers(const PerfEvent *event, int cpu);

@@ -58,7 +58,8 @@ const char *process_path(Arena *arena, pid_t pid, const char *path)
     struct stat inside, outside;
     if (stat(theirs, &inside))
         return path;
-    bool shared = !stat(path, &outside) && inside.st_dev == outside.st_dev && inside.st_ino == outside.st_ino;
+    bool shared =
+        !stat(path, &outside) && inside.st_dev == outside.st_dev && inside.st_ino == outside.st_ino;
     return shared ? path : theirs;
 }
 
@@ -86,7 +87,8 @@ static void add_mapped(Arena *arena, const char *target, pid_t pid, Strings *pat
     Table seen = {0};
     Mappings mappings = process_mappings(arena, pid);
     EACH (mapping, mappings)
-        if ((same(target, "*") || names_library(target, mapping->path)) && table_add(arena, &seen, mapping->path))
+        if ((same(target, "*") || names_library(target, mapping->path)) &&
+            table_add(arena, &seen, mapping->path))
             PUSH(arena, *paths, process_path(arena, pid, mapping->path));
 }
 
@@ -123,7 +125,9 @@ Strings find_binaries(System *system, Arena *arena, const char *target, pid_t pi
     PUSH(arena, folders, ".");
     EACH (folder, folders)
         if (!paths.count)
-            add_matches(arena, process_path(arena, pid, arena_printf(arena, "%s/%s", *folder, target)), &paths);
+            add_matches(arena,
+                        process_path(arena, pid, arena_printf(arena, "%s/%s", *folder, target)),
+                        &paths);
     return paths;
 }
 

@@ -1,0 +1,87 @@
+# Targets that install what they need, and then check or measure the project.
+.PHONY: demo test lint format bench fuzz sanitized test-programs
+
+JOBS := -j$(shell nproc)
+SUBMAKE := $(MAKE) --no-print-directory -s $(JOBS)
+SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+C_FILES := $(wildcard $(FOLDERS:=/*.[ch]) tests/*/*.c bench/*.c examples/*.c)
+TIDY_FILES := $(SOURCES) $(wildcard tests/programs/*.c tests/unit/*.c tests/fuzz/*.c bench/*.c)
+SHELL_FILES := .ci/run $(filter-out %.mk,$(wildcard scripts/*)) packaging/completion.bash
+
+demo:
+	@scripts/setup build
+	@$(SUBMAKE)
+	@scripts/demo
+
+test:
+	@scripts/setup build vm test
+	@$(SUBMAKE) all test-programs sanitized from-clone
+	@$(SUBMAKE) deb
+	@tests/run
+
+sanitized:
+	@$(MAKE) BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZERS)' all $(BUILD)/sanitized/unit
+
+test-programs: $(addprefix $(BUILD)/tests/,workload shop shop-plain object.o)
+
+$(BUILD)/tests/object.o: tests/bpf/object.c
+	@mkdir -p $(@D)
+	$(CLANG) -target bpf -O2 -g -Icli -idirafter /usr/include/$(shell $(CC) -dumpmachine) -c -o $@ $<
+
+$(BUILD)/tests/workload: tests/programs/workload.c
+	@mkdir -p $(@D)
+	$(CC) -D_GNU_SOURCE $(WARNINGS) -O1 -g -fno-omit-frame-pointer -pthread -o $@ $<
+
+$(BUILD)/tests/shop: tests/programs/shop.c
+	@mkdir -p $(@D)
+	$(CC) $(WARNINGS) -O2 -g -fno-optimize-sibling-calls -fno-ipa-cp -fno-ipa-sra -o $@ $<
+
+$(BUILD)/tests/shop-plain: tests/programs/shop.c
+	@mkdir -p $(@D)
+	$(CC) $(WARNINGS) -O0 -g -no-pie -o $@ $<
+
+$(BUILD)/unit: tests/unit/unit.c $(LIBRARY)
+	$(LINK) $(PREPROCESS) $(WARNINGS) -o $@ $^ $(LIBS)
+
+lint:
+	@scripts/setup build lint test
+	@$(SUBMAKE) $(BUILD)/gen/grammar.c $(BUILD)/gen/syscalls.inc
+	@$(MAKE) --no-print-directory -s lint-installed
+
+.PHONY: lint-installed
+lint-installed:
+	$(LLVM_BIN)/clang-format --dry-run -Werror $(C_FILES)
+	scripts/check-layers
+	shellcheck $(SHELL_FILES)
+	flake8 --max-line-length 120 tests/run tests bench
+	mypy --strict --cache-dir $(BUILD)/mypy --no-error-summary bench
+	tsc --noEmit --strict --allowJs --checkJs --target es2020 --lib es2022,dom,dom.iterable \
+		--types '' runtime/flamegraph.js runtime/flamegraph.d.ts
+	echo $(TIDY_FILES) | xargs -n 4 -P $(shell nproc) sh -c \
+		'$(LLVM_BIN)/clang-tidy --quiet "$$@" -- $(subst ",\",$(subst ',,$(PREPROCESS))) -fno-caret-diagnostics' sh
+
+format:
+	$(LLVM_BIN)/clang-format -i $(C_FILES)
+
+# BPFTRACE names the binaries to measure against; ROWS is a pattern that picks rows.
+BPFTRACE ?= bpftrace
+bench:
+	@scripts/setup build vm bench
+	@$(SUBMAKE) all $(BUILD)/bench/load
+	@bench/run.py --rows '$(ROWS)' $(if $(TOOLS),--tools $(TOOLS)) $(BPFTRACE)
+
+$(BUILD)/bench/load: bench/load.c
+	@mkdir -p $(@D)
+	$(CC) -D_GNU_SOURCE $(WARNINGS) -O1 -g -fno-omit-frame-pointer -fno-optimize-sibling-calls -o $@ $<
+
+FUZZ_SECONDS ?= 1200
+fuzz:
+	@scripts/setup build fuzz
+	@$(SUBMAKE) BUILD=$(BUILD)/fuzz CC=$(CLANG) CFLAGS='$(SANITIZERS) -fsanitize=fuzzer-no-link' \
+		$(BUILD)/fuzz/fuzzer
+	@mkdir -p $(BUILD)/fuzz/corpus
+	$(BUILD)/fuzz/fuzzer -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=10 \
+		-artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/corpus tests/cases examples
+
+$(BUILD)/fuzzer: tests/fuzz/parsers.c $(LIBRARY)
+	$(LINK) $(PREPROCESS) $(WARNINGS) -fsanitize=fuzzer -o $@ $^ $(LIBS) -lstdc++
