@@ -5,11 +5,11 @@
 
 #define OPERATORS(X) \
     X(ADD, "+") \
-    X(SUBTRACT, "-") X(MULTIPLY, "*") X(DIVIDE, "/") X(MODULO, "%") X(BIT_AND, "&") X(BIT_OR, "|") \
-        X(BIT_XOR, "^") X(SHIFT_LEFT, "<<") X(SHIFT_RIGHT, ">>") X(EQUAL, "==") X(NOT_EQUAL, "!=") \
-            X(LESS, "<") X(LESS_EQUAL, "<=") X(GREATER, ">") X(GREATER_EQUAL, ">=") X(AND, "&&") \
-                X(OR, "||") X(NEGATE, "-") X(NOT, "!") X(BIT_NOT, "~") X(DEREFERENCE, "*") \
-                    X(ADDRESS, "&")
+    X(SUBTRACT, "-") \
+    X(MULTIPLY, "*") X(DIVIDE, "/") X(MODULO, "%") X(BIT_AND, "&") X(BIT_OR, "|") X(BIT_XOR, "^") \
+        X(SHIFT_LEFT, "<<") X(SHIFT_RIGHT, ">>") X(EQUAL, "==") X(NOT_EQUAL, "!=") X(LESS, "<") \
+            X(LESS_EQUAL, "<=") X(GREATER, ">") X(GREATER_EQUAL, ">=") X(AND, "&&") X(OR, "||") \
+                X(NEGATE, "-") X(NOT, "!") X(BIT_NOT, "~") X(DEREFERENCE, "*") X(ADDRESS, "&")
 
 #define AS_OPERATOR(name, spelling) OP_##name,
 typedef enum { OP_NONE, OPERATORS(AS_OPERATOR) } Operator;

@@ -5,7 +5,8 @@
 
 #define PROVIDERS(X) \
     X(begin) \
-    X(end) X(self) X(test) X(bench) X(fentry) X(fexit) X(hardware) X(interval) X(iter) X(kprobe) \
+    X(end) \
+    X(self) X(test) X(bench) X(fentry) X(fexit) X(hardware) X(interval) X(iter) X(kprobe) \
         X(kretprobe) X(pmu) X(profile) X(rawtracepoint) X(software) X(tracepoint) X(uprobe) \
             X(uretprobe) X(usdt) X(watchpoint)
 

@@ -56,7 +56,7 @@ lint-installed:
 	flake8 --max-line-length 120 tests/run tests bench
 	mypy --strict --cache-dir $(BUILD)/mypy --no-error-summary bench
 	tsc --noEmit --strict --allowJs --checkJs --target es2020 --lib es2022,dom,dom.iterable \
-		--types '' runtime/flamegraph.js runtime/flamegraph.d.ts
+		--typeRoots runtime runtime/flamegraph.js runtime/flamegraph.d.ts
 	echo $(TIDY_FILES) | xargs -n 4 -P $(shell nproc) sh -c \
 		'$(LLVM_BIN)/clang-tidy --quiet "$$@" -- $(subst ",\",$(subst ',,$(PREPROCESS))) -fno-caret-diagnostics' sh
 

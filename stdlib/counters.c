@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "stdlib/stdlib.h"
+#include "system/features.h"
 
 static Expr *check_counter(Checker *checker, Expr *call)
 {
@@ -11,6 +12,8 @@ static Expr *check_counter(Checker *checker, Expr *call)
         perf_event_parse(checker->system, checker->arena, operand(call, 0)->text, event);
     if (!problem && call->builtin->data && !invocation->pid && !invocation->has_child)
         problem = "task_counter() needs a process, from -c or -p";
+    // A count that cannot be scaled must never share the PMU.
+    event->attr.pinned = !feature_present(checker->system, FEATURE_COUNTER_TIMES);
     call->data = event;
     return problem ? fail(checker, call->span, "%s", problem) : call;
 }
@@ -57,6 +60,23 @@ static void count_failure(Gen *gen, const Expr *call, Ref error)
     ir_end(gen, done);
 }
 
+// These two return 0 or a negative errno, and fill a struct bpf_perf_event_value.
+static Ref read_with_times(Gen *gen, Ref events, Ref index, Ref reading)
+{
+    return HELPER(gen, perf_event_read_value, events, index, reading,
+                  word(gen, sizeof(struct bpf_perf_event_value)));
+}
+
+static Ref read_count_alone(Gen *gen, Ref events, Ref index, Ref reading)
+{
+    Ref count = HELPER(gen, perf_event_read, events, index);
+    Ref error = ir_op(gen, LLVMAnd, count, ir_opn(gen, LLVMAShr, count, 63));
+    ir_store(gen, reading, 0, ir_op(gen, LLVMSub, count, error));
+    ir_store(gen, reading, 8, word(gen, 0));
+    ir_store(gen, reading, 16, word(gen, 0));
+    return error;
+}
+
 static Value emit_counter(Gen *gen, const Expr *call)
 {
     bool of_task = call->builtin->data;
@@ -67,9 +87,10 @@ static Value emit_counter(Gen *gen, const Expr *call)
                                           of_task ? 1 : system_cpus(gen->system),
                                           .event = call->data, .event_follows_task = of_task});
     Ref reading = gen_bytes(gen, sizeof(struct bpf_perf_event_value));
-    Ref error = HELPER(gen, perf_event_read_value, storage_map(gen, events),
-                       word(gen, of_task ? 0 : BPF_F_CURRENT_CPU), reading,
-                       word(gen, sizeof(struct bpf_perf_event_value)));
+    Ref map = storage_map(gen, events), index = word(gen, of_task ? 0 : BPF_F_CURRENT_CPU);
+    Ref error = feature_present(gen->system, FEATURE_COUNTER_TIMES)
+                    ? read_with_times(gen, map, index, reading)
+                    : read_count_alone(gen, map, index, reading);
     Block after = ir_if(gen, ir_nonzero(gen, error));
     count_failure(gen, call, error);
     ir_end(gen, after);

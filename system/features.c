@@ -57,6 +57,18 @@ int link_uprobe_multi(int program, const UprobeMulti *link)
     return link_create(&request, sizeof request);
 }
 
+// The verifier asks whether a helper or kfunc is allowed before it looks at the arguments.
+static bool call_is_refused(struct bpf_insn call, enum bpf_prog_type type, uint32_t fentry_target)
+{
+    const struct bpf_insn code[] = {call, return_zero[0], return_zero[1]};
+    char log[4096] = "";
+    LIBBPF_OPTS(bpf_prog_load_opts, options, .log_buf = log, .log_size = sizeof log, .log_level = 1,
+                .expected_attach_type = fentry_target ? BPF_TRACE_FENTRY : 0,
+                .attach_btf_id = fentry_target);
+    link_error(bpf_prog_load(type, "sonde_feature", "GPL", code, COUNT_OF(code), &options), -1);
+    return strstr(log, "not allowed") || strstr(log, "cannot use helper");
+}
+
 // A kernel that has the link gets as far as reading the addresses, which are not there.
 static bool has_kprobe_link(int attach_type)
 {
@@ -119,6 +131,14 @@ static bool has_miss_counts(System *system)
     return kernel_offset(system, "struct bpf_link_info", "kprobe_multi.missed") >= 0;
 }
 
+// Some of the 6.12 stable kernels offer this helper to no type of program.
+static bool has_counter_times(System *system UNUSED)
+{
+    const struct bpf_insn call = {.code = BPF_JMP | BPF_CALL,
+                                  .imm = BPF_FUNC_perf_event_read_value};
+    return !call_is_refused(call, BPF_PROG_TYPE_KPROBE, 0);
+}
+
 static const struct {
     const char *name;
     bool (*detect)(System *);
@@ -131,6 +151,7 @@ static const struct {
     [FEATURE_DIRECT_LOADS] = {"direct_loads", has_direct_loads},
     [FEATURE_PREEMPT_GUARD] = {"preempt_guard", has_preempt_guard},
     [FEATURE_MISS_COUNTS] = {"miss_counts", has_miss_counts},
+    [FEATURE_COUNTER_TIMES] = {"counter_times", has_counter_times},
 };
 
 bool feature_present(System *system, Feature feature)
@@ -169,20 +190,12 @@ bool may_trace(void)
     return held & 1ULL << CAP_SYS_ADMIN || (held & enough) == enough;
 }
 
-// The verifier asks whether a kfunc is allowed before it looks at the arguments.
 bool kfunc_is_allowed(System *system, const char *name, enum bpf_prog_type type)
 {
     uint32_t id = kernel_function_id(system, name);
-    const struct bpf_insn call[] = {
-        {.code = BPF_JMP | BPF_CALL, .src_reg = BPF_PSEUDO_KFUNC_CALL, .imm = (int)id},
-        return_zero[0],
-        return_zero[1],
-    };
-    char log[4096] = "";
+    const struct bpf_insn call = {
+        .code = BPF_JMP | BPF_CALL, .src_reg = BPF_PSEUDO_KFUNC_CALL, .imm = (int)id};
     bool tracing = type == BPF_PROG_TYPE_TRACING;
-    LIBBPF_OPTS(bpf_prog_load_opts, options, .log_buf = log, .log_size = sizeof log, .log_level = 1,
-                .expected_attach_type = tracing ? BPF_TRACE_FENTRY : 0,
-                .attach_btf_id = tracing ? kernel_function_id(system, "bpf_fentry_test1") : 0);
-    link_error(bpf_prog_load(type, "sonde_feature", "GPL", call, COUNT_OF(call), &options), -1);
-    return id && !strstr(log, "not allowed");
+    return id && !call_is_refused(call, type,
+                                  tracing ? kernel_function_id(system, "bpf_fentry_test1") : 0);
 }

@@ -13,8 +13,14 @@ import harness  # noqa: E402
 
 TYPES = [(bits, signed) for bits in (8, 16, 32, 64) for signed in (False, True)]
 WORDS = ["", "a", "net", "network", "exactly8", "x" * 63, "y" * 64 + "z", "y" * 64]
-COMPARISONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt,
-               ">=": operator.ge}
+COMPARISONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 # Fetch chains from rawtracepoint:sys_enter, at the workload's one lseek(-1, 0, 0).
 FETCHES = "fd=regs->di:s32 nr=regs->orig_ax:u16 same=(curtask->group_leader->mm->owner->tgid == pid):u8"
 FETCHED = [("fd", (32, True), -1), ("nr", (16, False), 8), ("same", (8, False), 1)]
@@ -35,9 +41,16 @@ def quotient(a, b):
 
 
 ARITHMETIC = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "&": operator.and_, "|": operator.or_, "^": operator.xor,
-    "<<": lambda a, b: a << (b & 63), ">>": lambda a, b: (a & (1 << 64) - 1) >> (b & 63),
-    "/": quotient, "%": lambda a, b: a - b * quotient(a, b),
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": lambda a, b: a << (b & 63),
+    ">>": lambda a, b: (a & (1 << 64) - 1) >> (b & 63),
+    "/": quotient,
+    "%": lambda a, b: a - b * quotient(a, b),
 }
 
 
@@ -83,8 +96,12 @@ class Script:
             odd, b = b, lambda state: wrap(odd(state) | 1, right_kind)
             right = f"({name(right_kind)})({right} | ({name(right_kind)})1)"
         both = (64, left_kind[1] or right_kind[1])
-        return (f"({left} {symbol} {right})",
-                lambda state: table[symbol](wrap(a(state), both), wrap(b(state), both)), both, symbol)
+        return (
+            f"({left} {symbol} {right})",
+            lambda state: table[symbol](wrap(a(state), both), wrap(b(state), both)),
+            both,
+            symbol,
+        )
 
     def integer(self, depth):
         pick = self.random.randrange(8) if depth > 0 else 0
@@ -96,8 +113,11 @@ class Script:
             return f"({name(kind)})({text})", lambda state: wrap(value(state), kind), kind
         if pick == 3:
             (test, holds), (yes, a, _), (no, b, _) = self.condition(depth - 1), self.integer(0), self.integer(depth - 1)
-            return (f"({test} ? ({name(kind)})({yes}) : ({name(kind)})({no}))",
-                    lambda state: wrap(a(state) if holds(state) else b(state), kind), kind)
+            return (
+                f"({test} ? ({name(kind)})({yes}) : ({name(kind)})({no}))",
+                lambda state: wrap(a(state) if holds(state) else b(state), kind),
+                kind,
+            )
         if pick == 4:
             text, value, _ = self.integer(depth - 1)
             macro = f"twice{self.seed}_{len(self.macros)}"
@@ -140,6 +160,7 @@ class Script:
 
         def run(state):
             state[variable] = wrap(ARITHMETIC[symbol](state[variable], value(state)) if symbol else value(state), kind)
+
         return f"{variable} {symbol}= {text};", run
 
     def string_assignment(self):
@@ -157,13 +178,18 @@ class Script:
         def run(state):
             before = state["@m"].get(key_of(state), 0) if pick < 4 else 0
             state["@m"][key_of(state)] = wrap(before + value(state), (64, True))
+
         return f"{target}[{key}] {'+' if pick < 4 else ''}= (int64)({text});", run
 
     def output(self):
         parts = [self.integer(2)[:2], self.string(1), self.condition(1)]
         text = ", ".join(part[0] for part in parts)
-        return (f"print(({self.seed}, {text}, len(@m{self.seed})));", lambda state: state["output"].append(
-            show((self.seed, *(part[1](state) for part in parts), len(state["@m"])))))
+        return (
+            f"print(({self.seed}, {text}, len(@m{self.seed})));",
+            lambda state: state["output"].append(
+                show((self.seed, *(part[1](state) for part in parts), len(state["@m"])))
+            ),
+        )
 
     def branch(self, depth):
         (test, holds), (yes, a), (no, b) = self.condition(2), self.block(depth - 1), self.block(depth - 1)
@@ -183,6 +209,7 @@ class Script:
                     b(state)
                 elif word == "break":
                     break
+
         return f"for ({variable} : 0..{count}) {{ {first} if ({test}) {{ {word}; }} {second} }}", run
 
     def block(self, depth, length=2):

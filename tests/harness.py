@@ -42,9 +42,11 @@ def enter(where):
 
 def at(*places):
     """Marks a function in suites/ as a test for these places."""
+
     def mark(function):
         function.places = places
         return function
+
     return mark
 
 
@@ -53,8 +55,9 @@ def expect(got, wanted):
 
 
 def sonde(*arguments, status=0, timeout=120, **options):
-    done = subprocess.run([SONDE, *arguments], capture_output=True, text=True, errors="surrogateescape",
-                          timeout=timeout, **options)
+    done = subprocess.run(
+        [SONDE, *arguments], capture_output=True, text=True, errors="surrogateescape", timeout=timeout, **options
+    )
     assert done.returncode == status, f"status {done.returncode}, not {status}:\n{done.stderr[-3000:]}"
     return done
 
@@ -83,8 +86,9 @@ def running(*arguments, **options):
         notify.bind(f"{folder}/ready")
         notify.settimeout(90)
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        with subprocess.Popen([SONDE, *arguments], env={**os.environ, "NOTIFY_SOCKET": f"{folder}/ready"},
-                              text=True, **options) as process:
+        with subprocess.Popen(
+            [SONDE, *arguments], env={**os.environ, "NOTIFY_SOCKET": f"{folder}/ready"}, text=True, **options
+        ) as process:
             try:
                 expect(notify.recv(64), b"READY=1")
                 yield process
@@ -103,6 +107,7 @@ def compare(output, expected):
 
     def pattern(line):
         return "".join(part if i % 2 else re.escape(part) for i, part in enumerate(re.split(r"\{\{(.*?)\}\}", line)))
+
     if len(got) != len(wanted) or not all(re.fullmatch(pattern(a), b) for a, b in zip(wanted, got)):
         raise AssertionError("\n".join(difflib.unified_diff(wanted, got, "wanted", "got", lineterm="")))
 
@@ -113,8 +118,13 @@ def header(path):
 
 def run_case(path):
     settings = header(path)
-    done = sonde("-q", path.name, *shlex.split(settings.get("options", "").replace("build/", f"{ROOT}/build/")),
-                 status=int(settings.get("status", 0)), cwd=path.parent)
+    done = sonde(
+        "-q",
+        path.name,
+        *shlex.split(settings.get("options", "").replace("build/", f"{ROOT}/build/")),
+        status=int(settings.get("status", 0)),
+        cwd=path.parent,
+    )
     compare(done.stderr + done.stdout, path.with_suffix(".out").read_text())
 
 
@@ -123,7 +133,7 @@ def collect(where):
         if where in header(path).get("places", " ".join(HOSTS)).split():
             yield f"{path.parent.name}/{path.stem}", lambda path=path: run_case(path)
     for path in sorted((ROOT / "tests/suites").glob("*.py")):
-        for name, function in vars(importlib.import_module(f"suites.{path.stem}")).items():
+        for name, function in list(vars(importlib.import_module(f"suites.{path.stem}")).items()):
             if where in getattr(function, "places", ()):
                 yield f"{path.stem}/{name}", function
     if where in VMS:

@@ -14,27 +14,43 @@ def events():
 
 @at("host", *VMS)
 def updates_are_atomic():
-    found = maps(trace(SEEK + "{ @n++; @m -= 2; @k[args.offset % 3] += 1; @c = count(); @s[args.whence] = sum(2); }",
-                       f"{WORKLOAD} seek {events()} 2"))
+    found = maps(
+        trace(
+            SEEK + "{ @n++; @m -= 2; @k[args.offset % 3] += 1; @c = count(); @s[args.whence] = sum(2); }",
+            f"{WORKLOAD} seek {events()} 2",
+        )
+    )
     total = 2 * events()
-    expect((found["@n"], found["@m"], sum(found["@k"].values()), found["@c"], found["@s"]),
-           (total, -2 * total, total, total, {"0": total, "1": total}))
+    expect(
+        (found["@n"], found["@m"], sum(found["@k"].values()), found["@c"], found["@s"]),
+        (total, -2 * total, total, total, {"0": total, "1": total}),
+    )
 
 
 @at("host", "sanitized", *VMS)
 def print_and_clear_report_each_event_once():
-    kinds = {"c": "@c = count()", "k": "@k[args.offset % 100] = count()", "s": "@s[comm] = sum(1)", "p": "@p++",
-             "h": "@h = hist(args.offset)", "l": "@l[args.whence] = lhist(args.offset, 0, 100, 10)",
-             "t": "@t = stats(1)", "q": "@q = quantiles(args.offset)", "x": "@x = max(args.offset)",
-             "z": "@z[args.whence] = count()"}
+    kinds = {
+        "c": "@c = count()",
+        "k": "@k[args.offset % 100] = count()",
+        "s": "@s[comm] = sum(1)",
+        "p": "@p++",
+        "h": "@h = hist(args.offset)",
+        "l": "@l[args.whence] = lhist(args.offset, 0, 100, 10)",
+        "t": "@t = stats(1)",
+        "q": "@q = quantiles(args.offset)",
+        "x": "@x = max(args.offset)",
+        "z": "@z[args.whence] = count()",
+    }
     flush = " ".join(f"print(@{name}); {'zero' if name == 'z' else 'clear'}(@{name});" for name in kinds)
-    output = trace(f"{SEEK} {{ {'; '.join(kinds.values())} }} interval:ms:5 {{ {flush} }}",
-                   f"{WORKLOAD} seek {events()} 2")
+    output = trace(
+        f"{SEEK} {{ {'; '.join(kinds.values())} }} interval:ms:5 {{ {flush} }}", f"{WORKLOAD} seek {events()} 2"
+    )
 
     def weight(value):
         if isinstance(value, dict):
             return value["count"] if "count" in value else sum(map(weight, value.values()))
         return sum(map(weight, value)) if isinstance(value, list) else value
+
     printed = [item for record in records(output) if "kind" not in record for item in record["data"].items()]
     totals = {name: sum(weight(value) for key, value in printed if key == f"@{name}") for name in kinds if name != "x"}
     expect(totals, dict.fromkeys(totals, 2 * events()))
@@ -51,8 +67,11 @@ def a_map_holds_250000_keys():
 
 @at(*VMS)
 def a_burst_with_interrupts_off_keeps_4096_keys():
-    output = sonde("-q", "-e", "profile:hz:50 /cpu == 0/ { for ($i : 0..4096) { @[$i] = 1; } exit(); } "
-                   "end { print(len(@)); clear(@); }").stdout
+    output = sonde(
+        "-q",
+        "-e",
+        "profile:hz:50 /cpu == 0/ { for ($i : 0..4096) { @[$i] = 1; } exit(); } " "end { print(len(@)); clear(@); }",
+    ).stdout
     expect(output.strip(), "4096")
 
 
@@ -60,13 +79,17 @@ def a_burst_with_interrupts_off_keeps_4096_keys():
 def a_set_cap_is_exact_and_the_rest_is_counted():
     output = trace("config = { max_map_keys = 5000 }" + SEEK + "{ @[args.offset] = count(); }", f"{WORKLOAD} seek 6000")
     losses = [(record["type"], record["count"]) for record in records(output) if record.get("kind") == "map_full"]
-    expect((len(maps(output)["@"]), [kind for kind, _ in losses], losses[-1][1]), (5000, ["loss_started", "loss"], 1000))
+    expect(
+        (len(maps(output)["@"]), [kind for kind, _ in losses], losses[-1][1]), (5000, ["loss_started", "loss"], 1000)
+    )
 
 
 @at("host")
 def a_stalled_reader_loses_no_count_map_or_exit():
-    script = SEEK + '{ printf("%d", args.offset); @n = count(); if (args.offset == 1499999) { exit(7); } }' \
+    script = (
+        SEEK + '{ printf("%d", args.offset); @n = count(); if (args.offset == 1499999) { exit(7); } }'
         "interval:ms:1 { print(@n); clear(@n); }"
+    )
     with running("-q", "-f", "json", "-e", script, "-c", f"{WORKLOAD} seek 1600000") as process:
         time.sleep(2.5)
         lines = records(process.stdout.read())
@@ -90,8 +113,14 @@ def a_closed_pipe_or_full_disk_is_an_error():
 def preempted_uprobes_keep_their_own_scratch():
     calls = 1000 if harness.place in VMS else 50000
     for without in ("kprobe_multi", "preempt_guard"):
-        found = maps(trace(f"u:{WORKLOAD}:scratch_target /pid == cpid/ {{ $s = str(arg0); @[$s] = count(); }}",
-                           f"{WORKLOAD} call {calls} 4", "--no-feature", without))
+        found = maps(
+            trace(
+                f"u:{WORKLOAD}:scratch_target /pid == cpid/ {{ $s = str(arg0); @[$s] = count(); }}",
+                f"{WORKLOAD} call {calls} 4",
+                "--no-feature",
+                without,
+            )
+        )
         expect(found["@"], {letter * 199: calls for letter in "abcd"})
 
 
@@ -100,31 +129,45 @@ def quantiles_are_within_two_percent():
     found = maps(trace(SEEK + "{ @ = quantiles(args.offset * 37 - 100000); }", f"{WORKLOAD} seek 100000 2"))["@"]
     values = sorted(2 * [i * 37 - 100000 for i in range(100000)])
     expect((found["count"], found["min"], found["max"]), (len(values), values[0], values[-1]))
-    for key, share in {"p50": .5, "p90": .9, "p99": .99, "p999": .999}.items():
+    for key, share in {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p999": 0.999}.items():
         truth = values[int(share * len(values)) - 1]
-        assert abs(found[key] - truth) <= .02 * abs(truth), (key, found[key], truth)
+        assert abs(found[key] - truth) <= 0.02 * abs(truth), (key, found[key], truth)
 
 
 @at("host", *VMS)
 def stats_count_sites_and_hits():
-    line, = [record["data"] for record in records(trace(SEEK + "{ @ = count(); }", f"{WORKLOAD} seek 500 2", "--stats"))
-             if record["type"] == "clause_stats"]
+    (line,) = [
+        record["data"]
+        for record in records(trace(SEEK + "{ @ = count(); }", f"{WORKLOAD} seek 500 2", "--stats"))
+        if record["type"] == "clause_stats"
+    ]
     expect((line["sites"], line["hits"], line["misses"]), (1, 1000, None if harness.place == "6.1" else 0))
     assert line["ns_per_hit"] > 0
 
 
 @at(*VMS)
 def overlapping_clauses_all_fire():
-    found = maps(trace("k:vfs_read, k:vfs_write /pid == cpid/ { @both = count(); } k:vfs_read /pid == cpid/ "
-                       "{ @r = count(); } k:vfs_write /pid == cpid/ { @w = count(); }",
-                       "dd if=/dev/zero of=/dev/null bs=1 count=50 status=none"))
+    found = maps(
+        trace(
+            "k:vfs_read, k:vfs_write /pid == cpid/ { @both = count(); } k:vfs_read /pid == cpid/ "
+            "{ @r = count(); } k:vfs_write /pid == cpid/ { @w = count(); }",
+            "dd if=/dev/zero of=/dev/null bs=1 count=50 status=none",
+        )
+    )
     expect((found["@both"], found["@w"]), (found["@r"] + 50, 50))
 
 
 @at("6.12")
 def ten_thousand_functions_attach_fire_and_detach():
-    output = sonde("-f", "json", "-e", "k:__*, k:a*, k:b*, k:c*, k:d*, k:e*, k:v* /pid == cpid/ "
-                   "{ @[func] = count(); }", "-c", f"{WORKLOAD} seek 9", timeout=300).stdout
+    output = sonde(
+        "-f",
+        "json",
+        "-e",
+        "k:__*, k:a*, k:b*, k:c*, k:d*, k:e*, k:v* /pid == cpid/ " "{ @[func] = count(); }",
+        "-c",
+        f"{WORKLOAD} seek 9",
+        timeout=300,
+    ).stdout
     assert records(output)[0]["count"] >= 10000
     expect(maps(output)["@"]["__x64_sys_lseek"], 9)
     expect(open("/sys/kernel/tracing/enabled_functions").read(), "")
@@ -146,12 +189,24 @@ def a_kernel_that_does_not_count_misses_says_unknown():
 @at(*VMS)
 def cgroup_and_pid_filters_keep_only_their_own():
     os.makedirs("/sys/fs/cgroup/outer/inner", exist_ok=True)
-    with running("-q", "-f", "json", "--cgroup", "/sys/fs/cgroup/outer", "-e",
-                 "t:syscalls:sys_enter_lseek /(int32)args.fd == -1/ { @ = count(); }") as process:
-        subprocess.run(f"{WORKLOAD} seek 5; echo $$ >/sys/fs/cgroup/outer/inner/cgroup.procs; {WORKLOAD} seek 11", shell=True)
+    with running(
+        "-q",
+        "-f",
+        "json",
+        "--cgroup",
+        "/sys/fs/cgroup/outer",
+        "-e",
+        "t:syscalls:sys_enter_lseek /(int32)args.fd == -1/ { @ = count(); }",
+    ) as process:
+        subprocess.run(
+            f"{WORKLOAD} seek 5; echo $$ >/sys/fs/cgroup/outer/inner/cgroup.procs; {WORKLOAD} seek 11", shell=True
+        )
         expect(maps(interrupt(process)[0]), {"@": 11})
-    with subprocess.Popen(["sh", "-c", f"read x; {WORKLOAD} seek 5; exec {WORKLOAD} seek 13"], stdin=subprocess.PIPE) as target, \
-            running("-q", "-f", "json", "-p", str(target.pid), "-e", "t:syscalls:sys_enter_lseek { @ = count(); }") as process:
+    with subprocess.Popen(
+        ["sh", "-c", f"read x; {WORKLOAD} seek 5; exec {WORKLOAD} seek 13"], stdin=subprocess.PIPE
+    ) as target, running(
+        "-q", "-f", "json", "-p", str(target.pid), "-e", "t:syscalls:sys_enter_lseek { @ = count(); }"
+    ) as process:
         target.stdin.close()
         expect(maps(process.stdout.read()), {"@": 13})
 
@@ -159,8 +214,11 @@ def cgroup_and_pid_filters_keep_only_their_own():
 @at("host", *VMS)
 def ids_are_right_in_a_pid_namespace():
     script = SEEK + "{ print((pid, tid, ppid, pid(init) != pid)); }"
-    output = subprocess.run(["unshare", "-pf", "--mount-proc", harness.SONDE, "-qe", script, "-c", f"{WORKLOAD} seek 1"],
-                            capture_output=True, text=True).stdout
+    output = subprocess.run(
+        ["unshare", "-pf", "--mount-proc", harness.SONDE, "-qe", script, "-c", f"{WORKLOAD} seek 1"],
+        capture_output=True,
+        text=True,
+    ).stdout
     expect(output.strip(), "(2, 3, 1, true)")
 
 

@@ -19,7 +19,11 @@ CHECKS = {
     "syscall-counts.bt": (f"{W} seek 4321", [], r"@\[workload, lseek\]: 4321"),
     "failed-syscalls.bt": (f"{W} seek 77", [], r"@\[workload, lseek, Bad file descriptor\]: 77"),
     "read-latency.bt": (f"{W} known", [], r"@us\[zero\]: \{ .count = 2,"),
-    "file-bytes.bt": ("dd if=/dev/zero of=/dev/null bs=1000 count=9 status=none", [], r"@\[dd, vfs_write, null\]: 9000"),
+    "file-bytes.bt": (
+        "dd if=/dev/zero of=/dev/null bs=1000 count=9 status=none",
+        [],
+        r"@\[dd, vfs_write, null\]: 9000",
+    ),
     "block-io.bt": (WRITE, [], r"@bytes\[loop0\]:\n\[8K, 16K\) +5 "),
     "run-queue.bt": (f"{W} nap 1000 20", [], r"@us\[workload\]: \{ .count = [2-9]\d"),
     "off-cpu.bt": (f"{W} nap 300000000", [], r"do_nanosleep\+\d+\n[^@]*, workload\]: [3-9]\d{5}\n"),
@@ -29,7 +33,11 @@ CHECKS = {
     "page-faults.bt": (f"{W} pages 500", [], r"@\[workload, \(anonymous\)\]: 5[0-4]\d\n"),
     "leaks.bt": (f"{W} leak 1", [], r"@leaked\[leak\]: 5000\n"),
     "who-returned.bt": (f"{W} known", ["do_filp*", "2"], r"do_filp_open: retval=0xfffffffffffffffe"),
-    "call-flow.bt": (f"{W} known", ["ksys_read", "vfs_*"], r"-> ksys_read\n +\d+ +-> vfs_read\n +\d+ +<- vfs_read = 77 "),
+    "call-flow.bt": (
+        f"{W} known",
+        ["ksys_read", "vfs_*"],
+        r"-> ksys_read\n +\d+ +-> vfs_read\n +\d+ +<- vfs_read = 77 ",
+    ),
     "nap.c": (f"{W} nap 1000000000", [], r"workload/\d+ hrtimer_nanosleep: tv_sec=1\n"),
 }
 
@@ -41,6 +49,7 @@ def make_test(name):
             subprocess.run(DISK, shell=True, check=True)
         output = sonde("-q", "-c", command, f"examples/{name}", *parameters).stdout
         assert re.search(pattern, output), output[-3000:]
+
     return at("6.12")(test)
 
 

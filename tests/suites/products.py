@@ -18,8 +18,20 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @at(*HOSTS)
 def a_flame_graph_is_sound_svg_with_the_right_counts():
-    done = subprocess.run([harness.SONDE, "-q", "-f", "flamegraph", "-e", SEEK + '{ @[comm, "<&>", kstack] = sum(5); } end { print(1); }',
-                           "-c", f"{WORKLOAD} rude"], capture_output=True, check=True)
+    done = subprocess.run(
+        [
+            harness.SONDE,
+            "-q",
+            "-f",
+            "flamegraph",
+            "-e",
+            SEEK + '{ @[comm, "<&>", kstack] = sum(5); } end { print(1); }',
+            "-c",
+            f"{WORKLOAD} rude",
+        ],
+        capture_output=True,
+        check=True,
+    )
     boxes = xml.etree.ElementTree.fromstring(done.stdout).findall("{*}g")
     expect([box[0].text for box in boxes[:3]], [f"{name} (5, 100.00%)" for name in ("all", "a [1m\"' $(x)`?", "<&>")])
     expect(({box.get("data-kind") for box in boxes[3:]}, done.stderr), ({"k"}, b"1\n"))
@@ -37,13 +49,20 @@ def get(port, path):
 @at(*HOSTS)
 def metrics_pass_promtool_despite_a_stalled_client():
     port = free_port()
-    script = 'begin { @calls["a\\"\\n", 7] = count(); @size = hist(5); @size = hist(6); @wait = quantiles(9); @level = -3; }'
+    script = (
+        'begin { @calls["a\\"\\n", 7] = count(); @size = hist(5); @size = hist(6); @wait = quantiles(9); @level = -3; }'
+    )
     with running("-q", "--metrics", str(port), "-e", script), socket.create_connection(("127.0.0.1", port)) as stalled:
         stalled.send(b"GET /met")
         text = get(port, "/metrics")
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True, capture_output=True)
-    for line in ('sonde_calls_total{key0="a\\"\\n",key1="7"} 1', 'sonde_size_bucket{le="3"} 0', 'sonde_size_bucket{le="7"} 2',
-                 'sonde_wait{quantile="0.99"} 9', "sonde_level -3"):
+    for line in (
+        'sonde_calls_total{key0="a\\"\\n",key1="7"} 1',
+        'sonde_size_bucket{le="3"} 0',
+        'sonde_size_bucket{le="7"} 2',
+        'sonde_wait{quantile="0.99"} 9',
+        "sonde_level -3",
+    ):
         assert line in text.splitlines(), line
 
 
@@ -53,16 +72,44 @@ def prometheus_sums_two_processes():
 
     def serve(port, count):
         script = "t:syscalls:sys_enter_lseek /(int32)args.fd == -1/ { @seeks[comm] = count(); }"
-        return running("-q", "--follow", "--metrics", str(port), "-e", script, "-c", f"sh -c '{WORKLOAD} seek {count}; exec sleep 99'")
+        return running(
+            "-q",
+            "--follow",
+            "--metrics",
+            str(port),
+            "-e",
+            script,
+            "-c",
+            f"sh -c '{WORKLOAD} seek {count}; exec sleep 99'",
+        )
+
     with tempfile.TemporaryDirectory() as folder, serve(first, 1200), serve(second, 34):
-        Path(folder, "c.yml").write_text(json.dumps({"scrape_configs": [{
-            "job_name": "sonde", "scrape_interval": "1s", "static_configs": [{"targets": [f"127.0.0.1:{first}", f"127.0.0.1:{second}"]}]}]}))
-        prometheus = subprocess.Popen(["prometheus", f"--config.file={folder}/c.yml", f"--storage.tsdb.path={folder}/data",
-                                       f"--web.listen-address=127.0.0.1:{server}"], stderr=subprocess.DEVNULL)
+        Path(folder, "c.yml").write_text(
+            json.dumps(
+                {
+                    "scrape_configs": [
+                        {
+                            "job_name": "sonde",
+                            "scrape_interval": "1s",
+                            "static_configs": [{"targets": [f"127.0.0.1:{first}", f"127.0.0.1:{second}"]}],
+                        }
+                    ]
+                }
+            )
+        )
+        prometheus = subprocess.Popen(
+            [
+                "prometheus",
+                f"--config.file={folder}/c.yml",
+                f"--storage.tsdb.path={folder}/data",
+                f"--web.listen-address=127.0.0.1:{server}",
+            ],
+            stderr=subprocess.DEVNULL,
+        )
         try:
             query, total = urllib.parse.quote('sum(sonde_seeks_total{comm="workload"})'), None
             for _ in range(120):
-                time.sleep(.5)
+                time.sleep(0.5)
                 try:
                     total = json.loads(get(server, f"/api/v1/query?query={query}"))["data"]["result"][0]["value"][1]
                 except (OSError, IndexError):
@@ -76,13 +123,15 @@ def prometheus_sums_two_processes():
 
 
 def main_job(program):
-    output = subprocess.run([program, "-qe", "hrtimer_nanosleep rqtp->tv_sec", "-c", "sleep 1"], cwd="/", capture_output=True, text=True)
+    output = subprocess.run(
+        [program, "-qe", "hrtimer_nanosleep rqtp->tv_sec", "-c", "sleep 1"], cwd="/", capture_output=True, text=True
+    )
     assert re.fullmatch(r" +\d\.\d{6} sleep/\d+ hrtimer_nanosleep: tv_sec=1\n+", output.stdout), output
 
 
 @at("6.12")
 def the_package_installs_and_runs():
-    package, = Path("build").glob("sonde_*.deb")
+    (package,) = Path("build").glob("sonde_*.deb")
     subprocess.run(["dpkg-deb", "--extract", package, "/tmp/package"], check=True)
     main_job("/tmp/package/usr/bin/sonde")
     depends = subprocess.run(["dpkg-deb", "--field", package, "Depends"], capture_output=True, text=True).stdout
@@ -104,9 +153,16 @@ def uninstall_removes_all_that_install_made():
 
 @at("host")
 def the_shell_completes_probe_names():
-    words = subprocess.run(["bash", "-c", f"PATH={harness.ROOT}/build:$PATH; . packaging/completion.bash; "
-                            "COMP_LINE='sonde -l tracepoint:sched:sched_swi'; COMP_POINT=99; _sonde; echo ${COMPREPLY[@]}"],
-                           capture_output=True, text=True).stdout
+    words = subprocess.run(
+        [
+            "bash",
+            "-c",
+            f"PATH={harness.ROOT}/build:$PATH; . packaging/completion.bash; "
+            "COMP_LINE='sonde -l tracepoint:sched:sched_swi'; COMP_POINT=99; _sonde; echo ${COMPREPLY[@]}",
+        ],
+        capture_output=True,
+        text=True,
+    ).stdout
     expect(words, "sched_switch\n")
 
 
@@ -117,8 +173,11 @@ def the_builtin_reference_is_current():
 
 @at(*HOSTS)
 def the_manuals_examples_print_what_it_says():
-    examples = [pair for page in Path("docs").glob("*.md")
-                for pair in re.findall(r"```bpftrace\n((?:(?!```).)*)```\n\n```output\n(.*?)```", page.read_text(), re.S)]
+    examples = [
+        pair
+        for page in Path("docs").glob("*.md")
+        for pair in re.findall(r"```bpftrace\n((?:(?!```).)*)```\n\n```output\n(.*?)```", page.read_text(), re.S)
+    ]
     assert len(examples) >= 8
     for script, output in examples:
         harness.compare(sonde("-q", "-", input=script).stdout, output)
@@ -130,5 +189,7 @@ def formatting_keeps_the_meaning_and_is_stable():
         once = sonde("--fmt", path).stdout
         expect(sonde("--fmt", "-", input=once).stdout, once)
         expect(re.sub(r"[\s\\]", "", once), re.sub(r"[\s\\]", "", path.read_text()))
-    expect(sonde("--fmt", "-e", "k:a,k:b x->y:u8 /pid>1/{if($a){@[1,2]=-(int8)1;}else{f()}}").stdout,
-           "k:a,\nk:b x->y:u8 /pid > 1/ {\n  if ($a) {\n    @[1, 2] = -(int8)1;\n  } else {\n    f()\n  }\n}\n")
+    expect(
+        sonde("--fmt", "-e", "k:a,k:b x->y:u8 /pid>1/{if($a){@[1,2]=-(int8)1;}else{f()}}").stdout,
+        "k:a,\nk:b x->y:u8 /pid > 1/ {\n  if ($a) {\n    @[1, 2] = -(int8)1;\n  } else {\n    f()\n  }\n}\n",
+    )

@@ -17,8 +17,10 @@ def line_of(marker):
 
 @at(*HOSTS)
 def a_line_is_probed_in_each_inlined_copy_with_its_locals():
-    script = f"u:{SHOP}@shop.c:{line_of('tests probe this')} price /pid == cpid/; " \
+    script = (
+        f"u:{SHOP}@shop.c:{line_of('tests probe this')} price /pid == cpid/; "
         f"u:{SHOP}@shop.c:{line_of('and this one')} doubled /pid == cpid/"
+    )
     found = sorted(tuple(*record["data"]["args"].items()) for record in records(trace(script, SHOP)))
     expect(found, [("doubled", 42), ("price", 21), ("price", 42)])
     assert "inlined everywhere" in sonde("-e", f"u:{SHOP}:tally {{}}", status=1).stderr
@@ -27,33 +29,57 @@ def a_line_is_probed_in_each_inlined_copy_with_its_locals():
 @at(*HOSTS)
 def debug_information_can_be_in_another_folder():
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(f"mkdir {folder}/d; objcopy --only-keep-debug {SHOP} {folder}/d/shop.debug; "
-                       f"objcopy -g --add-gnu-debuglink={folder}/d/shop.debug {SHOP} {folder}/shop", shell=True, check=True)
+        subprocess.run(
+            f"mkdir {folder}/d; objcopy --only-keep-debug {SHOP} {folder}/d/shop.debug; "
+            f"objcopy -g --add-gnu-debuglink={folder}/d/shop.debug {SHOP} {folder}/shop",
+            shell=True,
+            check=True,
+        )
         script = f"u:{folder}/shop:settle order->item"
         assert "no debug information" in sonde("-e", script, status=1).stderr
-        expect(records(trace(script, f"{folder}/shop", "--debuginfo", f"{folder}/d"))[0]["data"]["args"], {"item": "nuts"})
+        expect(
+            records(trace(script, f"{folder}/shop", "--debuginfo", f"{folder}/d"))[0]["data"]["args"], {"item": "nuts"}
+        )
 
 
 @at(*VMS)
 def stacks_of_a_process_that_has_exited_have_symbols():
-    output = sonde("-q", "-e", f"ur:{SHOP}-plain:depth /retval == 10/ {{ @[usym(reg(\"ip\"))] = count(); }} "
-                   f"u:{WORKLOAD}:nap+4 {{ @s[ustack(2)] = count(); }}", "-c", f"sh -c '{SHOP}-plain; {WORKLOAD} nap 1'").stdout
-    assert re.search(r"@\[depth\]: 1\n@s\[\n +nap\+4@\S+workload.c:\d+\n +main\+\d+@\S+workload.c:\d+\n\]: 1", output), output
+    output = sonde(
+        "-q",
+        "-e",
+        f'ur:{SHOP}-plain:depth /retval == 10/ {{ @[usym(reg("ip"))] = count(); }} '
+        f"u:{WORKLOAD}:nap+4 {{ @s[ustack(2)] = count(); }}",
+        "-c",
+        f"sh -c '{SHOP}-plain; {WORKLOAD} nap 1'",
+    ).stdout
+    assert re.search(
+        r"@\[depth\]: 1\n@s\[\n +nap\+4@\S+workload.c:\d+\n +main\+\d+@\S+workload.c:\d+\n\]: 1", output
+    ), output
 
 
 @at(*VMS)
 def a_container_is_symbolized_from_its_own_files():
     inside = f"mount -t tmpfs none /mnt; cp {WORKLOAD} /mnt/inner; exec /mnt/inner nap 300000000"
-    output = sonde("-q", "-f", "folded", "-e", 'hrtimer_nanosleep /comm == "inner"/ { @[dw_ustack] = count(); }',
-                   "-c", f"unshare -m sh -c '{inside}'").stdout
+    output = sonde(
+        "-q",
+        "-f",
+        "folded",
+        "-e",
+        'hrtimer_nanosleep /comm == "inner"/ { @[dw_ustack] = count(); }',
+        "-c",
+        f"unshare -m sh -c '{inside}'",
+    ).stdout
     assert re.fullmatch(r"_start;.*;main;nap;syscall 1\n", output), output
 
 
 @at(*VMS)
 def dwarf_stacks_reach_the_start_without_frame_pointers():
-    output = sonde("-q", "-f", "folded", "-e", "hrtimer_nanosleep { @[comm, dw_ustack, kstack(1)] = count(); }",
-                   "-c", "sleep 0.01").stdout
-    assert re.fullmatch(r"sleep;[^;]+;__libc_start_main;.*nanosleep;clock_nanosleep;hrtimer_nanosleep 1\n", output), output
+    output = sonde(
+        "-q", "-f", "folded", "-e", "hrtimer_nanosleep { @[comm, dw_ustack, kstack(1)] = count(); }", "-c", "sleep 0.01"
+    ).stdout
+    assert re.fullmatch(
+        r"sleep;[^;]+;__libc_start_main;.*nanosleep;clock_nanosleep;hrtimer_nanosleep 1\n", output
+    ), output
 
 
 @at("6.12")
@@ -69,17 +95,24 @@ def compile_object(folder, source):
 
 @at(*VMS)
 def an_object_runs_with_maps_globals_subprograms_and_relocations():
-    found = records(sonde("-q", "-f", "json", "build/tests/object.o", "-c", f"sh -c '{WORKLOAD} seek 4; {WORKLOAD} call 1'").stdout)
-    expect([(line["data"]["probe"], line["data"]["args"]) for line in found if line["type"] == "event"],
-           [("sys_enter_lseek", {"fd": -1, "offset": 2}), ("wide", {"offset": 3}), ("bad", {"nothing": None})])
+    found = records(
+        sonde("-q", "-f", "json", "build/tests/object.o", "-c", f"sh -c '{WORKLOAD} seek 4; {WORKLOAD} call 1'").stdout
+    )
+    expect(
+        [(line["data"]["probe"], line["data"]["args"]) for line in found if line["type"] == "event"],
+        [("sys_enter_lseek", {"fd": -1, "offset": 2}), ("wide", {"offset": 3}), ("bad", {"nothing": None})],
+    )
     expect([line["data"] for line in found if line["type"] == "map"], [{"@seen": {"-1": 3}}, {"@total": 14}])
 
 
 @at(*HOSTS)
 def bad_objects_get_clear_errors():
     with tempfile.TemporaryDirectory() as folder:
-        for section, reason in [("syscalls:sys_enter_mmap addr len prot flags", "at most three"), ("a;b", "is not [exec"),
-                                ("syscalls:sys_enter_nothing", "nothing matches")]:
+        for section, reason in [
+            ("syscalls:sys_enter_mmap addr len prot flags", "at most three"),
+            ("a;b", "is not [exec"),
+            ("syscalls:sys_enter_nothing", "nothing matches"),
+        ]:
             source = f'#include <sonde.h>\nSEC("{section}") int f(void *ctx) {{ return 0; }}'
             assert reason in sonde(compile_object(folder, source), status=1).stderr
         Path(folder, "text.o").write_text("not an object")
@@ -89,8 +122,17 @@ def bad_objects_get_clear_errors():
 @at(*VMS)
 def a_bpf_program_is_profiled():
     with running("-e", f"u:{WORKLOAD}:scratch_target {{ @ = count(); }}"):
-        output = sonde("-q", "-f", "json", "--profile-prog", "uprobe_build_tests_workload_scratch_target_1", "--events",
-                       "cpu-clock,page-faults", "-c", f"{WORKLOAD} call 321").stdout
+        output = sonde(
+            "-q",
+            "-f",
+            "json",
+            "--profile-prog",
+            "uprobe_build_tests_workload_scratch_target_1",
+            "--events",
+            "cpu-clock,page-faults",
+            "-c",
+            f"{WORKLOAD} call 321",
+        ).stdout
     found = records(output)[0]["data"]
     expect((found["runs"], found["events"]["page-faults"]["total"]), (321, 0))
     assert found["events"]["cpu-clock"]["total"] > 0
@@ -107,21 +149,33 @@ def a_failed_counter_read_is_counted_with_its_cause():
 def signals_and_packets():
     done = sonde("-q", "--unsafe", "-e", SEEK + '{ signal("KILL"); @ = count(); }', "-c", f"{WORKLOAD} seek 100000")
     assert 1 <= int(done.stdout.split()[-1]) < 100000
-    sonde("-q", "-e", 'fentry:__dev_queue_xmit { _ = skboutput("/tmp/c.pcap", args.skb, args.skb.len, 14); exit(); }',
-          "-c", f"{WORKLOAD} connect 4321")
+    sonde(
+        "-q",
+        "-e",
+        'fentry:__dev_queue_xmit { _ = skboutput("/tmp/c.pcap", args.skb, args.skb.len, 14); exit(); }',
+        "-c",
+        f"{WORKLOAD} connect 4321",
+    )
     packet = Path("/tmp/c.pcap").read_bytes()[40:]
     expect((packet[0], packet[16:20], int.from_bytes(packet[22:24], "big")), (0x45, bytes([127, 0, 0, 1]), 4321))
 
 
 @at(*VMS)
 def listing_shows_arguments():
-    harness.compare(sonde("-lv", "kprobe:vfs_open,t:syscalls:sys_enter_close").stdout,
-                    "kprobe:vfs_open\n    const struct path * path\n    struct file * file\n"
-                    "tracepoint:syscalls:sys_enter_close\n    int __syscall_nr\n    unsigned int fd")
+    harness.compare(
+        sonde("-lv", "kprobe:vfs_open,t:syscalls:sys_enter_close").stdout,
+        "kprobe:vfs_open\n    const struct path * path\n    struct file * file\n"
+        "tracepoint:syscalls:sys_enter_close\n    int __syscall_nr\n    unsigned int fd",
+    )
 
 
 @at(*VMS)
 def modules_have_their_own_types():
-    found = maps(trace('kprobe:overlay:ovl_getattr path->dentry->d_name.name /pid == cpid && name == "passwd"/ '
-                       "{ @[sizeof(struct ovl_fs) > 0] = count(); }", "test -f /etc/passwd"))
+    found = maps(
+        trace(
+            'kprobe:overlay:ovl_getattr path->dentry->d_name.name /pid == cpid && name == "passwd"/ '
+            "{ @[sizeof(struct ovl_fs) > 0] = count(); }",
+            "test -f /etc/passwd",
+        )
+    )
     expect(found, {"@": {"true": 1}})

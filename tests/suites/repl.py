@@ -17,7 +17,9 @@ class Terminal:
     def __init__(self, state):
         self.pid, self.fd = pty.fork()
         if not self.pid:
-            os.execve(harness.SONDE, ["sonde"], {**os.environ, "XDG_STATE_HOME": state, "TERM": "xterm", "NO_COLOR": "1"})
+            os.execve(
+                harness.SONDE, ["sonde"], {**os.environ, "XDG_STATE_HOME": state, "TERM": "xterm", "NO_COLOR": "1"}
+            )
         self.screen = ""
         self.see("sonde> ")
 
@@ -52,7 +54,9 @@ def terminal():
 @at(*VMS)
 def explores_the_kernel():
     with terminal() as t:
-        t.type("hrtimer_nanosle\t rq\t->tv_s\t\n", r"hrtimer_nanosleep rqtp->tv_sec\n\[1\] attached to 1 function.*sonde> ")
+        t.type(
+            "hrtimer_nanosle\t rq\t->tv_s\t\n", r"hrtimer_nanosleep rqtp->tv_sec\n\[1\] attached to 1 function.*sonde> "
+        )
         t.type("half typed", "half typed")
         subprocess.run([WORKLOAD, "nap", "1000000000"])
         t.see(r"workload/\d+ hrtimer_nanosleep: tv_sec=1\nsonde> half typed")
@@ -96,7 +100,9 @@ def a_flood_does_not_lock_the_user_out():
 @at(*HOSTS)
 def a_pipe_shares_maps_and_survives_errors():
     with tempfile.TemporaryDirectory() as folder:
-        done = sonde("-i", input=f"""$x = 20
+        done = sonde(
+            "-i",
+            input=f"""$x = 20
 @m["a"] = $x
 @m["a much longer key"] = 5000000000
 @m["a"] = "text"
@@ -112,8 +118,11 @@ interval:s:99 {{ @m["b"] = two; }}
 :detach 1
 :load {folder}/s.bt
 end {{ print("bye"); }}
-""")
-    harness.compare(done.stdout, f"""40
+""",
+        )
+    harness.compare(
+        done.stdout,
+        f"""40
 [1] attached to 1 trigger
 saved 1 clause to {folder}/s.bt
 [1] detached
@@ -121,20 +130,25 @@ saved 1 clause to {folder}/s.bt
 [3] will run at the end
 bye
 @m[a]: 20
-@m[a much longer key]: 5000000000""")
+@m[a much longer key]: 5000000000""",
+    )
     for reason in ("cannot take string", "@m got that type here", "no function 'nonsense'", "LLVM", "in use", "exists"):
         assert reason in done.stderr, reason
 
 
 @at("host")
 def memory_and_descriptors_stay_flat():
-    with subprocess.Popen([harness.SONDE, "-i"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as process:
+    with subprocess.Popen(
+        [harness.SONDE, "-i"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+    ) as process:
+
         def cycle(times):
             for _ in range(times):
                 process.stdin.write(f"u:{WORKLOAD}:scratch_target {{ @c[comm] = count(); }}\n:detach all\n")
                 assert "attached" in process.stdout.readline() and "detached" in process.stdout.readline()
             pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
             return len(os.listdir(f"/proc/{process.pid}/fd")), pages
+
         (descriptors, pages), (later_descriptors, later_pages) = cycle(10), cycle(100)
         process.stdin.close()
     expect(later_descriptors, descriptors)

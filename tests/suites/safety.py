@@ -49,32 +49,61 @@ def input_past_a_limit_is_refused_quickly():
 
 @at(*HOSTS)
 def missing_privileges_are_one_message():
-    done = subprocess.run(["setpriv", "--bounding-set=-all", "--inh-caps=-all", harness.SONDE, "-e", "begin {}"],
-                          capture_output=True, text=True)
-    expect((done.returncode, done.stderr), (1, "ERROR: tracing needs root, or the capabilities CAP_BPF and CAP_PERFMON; try sudo\n"))
+    done = subprocess.run(
+        ["setpriv", "--bounding-set=-all", "--inh-caps=-all", harness.SONDE, "-e", "begin {}"],
+        capture_output=True,
+        text=True,
+    )
+    expect(
+        (done.returncode, done.stderr),
+        (1, "ERROR: tracing needs root, or the capabilities CAP_BPF and CAP_PERFMON; try sudo\n"),
+    )
 
 
 @at(*HOSTS)
 def traced_text_cannot_drive_a_terminal_or_break_json():
     main, side = pty.openpty()
-    subprocess.run([harness.SONDE, "-qe", SEEK + r'{ printf("\033[31m%s%s\n", comm, pid ? "\033[0m" : ""); }', "-c",
-                    f"{WORKLOAD} rude"], stdout=side, check=True)
+    subprocess.run(
+        [
+            harness.SONDE,
+            "-qe",
+            SEEK + r'{ printf("\033[31m%s%s\n", comm, pid ? "\033[0m" : ""); }',
+            "-c",
+            f"{WORKLOAD} rude",
+        ],
+        stdout=side,
+        check=True,
+    )
     expect(os.read(main, 999).rstrip(), b"\033[31ma\\x1b[1m\"'\r\n$(x)`\\xff\033[0m")
     expect(records(trace(SEEK + "{ print(comm); }", f"{WORKLOAD} rude"))[0]["data"], RUDE.decode("latin-1"))
 
 
 @at(*VMS)
 def traced_text_is_never_shell_syntax():
-    output = sonde("-q", "--unsafe", "-e", SEEK + r'''{ system("printf '<%%s>' %s '%s' \"%s\" %s", comm, comm, comm, "a b"); }''',
-                   "-c", f"{WORKLOAD} rude").stdout
+    output = sonde(
+        "-q",
+        "--unsafe",
+        "-e",
+        SEEK + r"""{ system("printf '<%%s>' %s '%s' \"%s\" %s", comm, comm, comm, "a b"); }""",
+        "-c",
+        f"{WORKLOAD} rude",
+    ).stdout
     expect(os.fsencode(output).strip(), b"<%s>" % RUDE * 3 + b"<a><b>")
 
 
 def leftovers():
-    children = [path for path in Path("/proc").glob("[0-9]*/comm") if read_quietly(path) == "workload\n"
-                and ") Z" not in read_quietly(path.with_name("stat"))]
-    return read_quietly(Path("/sys/kernel/tracing/enabled_functions")), children, os.listdir("/sys/fs/bpf"), \
-        Path("/proc/self/mounts").read_text(), Path("/sys/kernel/tracing/kprobe_events").read_text()
+    children = [
+        path
+        for path in Path("/proc").glob("[0-9]*/comm")
+        if read_quietly(path) == "workload\n" and ") Z" not in read_quietly(path.with_name("stat"))
+    ]
+    return (
+        read_quietly(Path("/sys/kernel/tracing/enabled_functions")),
+        children,
+        os.listdir("/sys/fs/bpf"),
+        Path("/proc/self/mounts").read_text(),
+        Path("/sys/kernel/tracing/kprobe_events").read_text(),
+    )
 
 
 def read_quietly(path):
@@ -87,16 +116,30 @@ def read_quietly(path):
 @at(*VMS)
 def no_signal_at_any_moment_leaves_anything_behind():
     before = leftovers()
-    for delay, number in [(.1, signal.SIGKILL), (.5, signal.SIGTERM), (.9, signal.SIGKILL), (1.2, signal.SIGINT), (2.5, signal.SIGKILL)]:
-        with subprocess.Popen([harness.SONDE, "-qe", "k:vfs_r* { @ = count(); } begin { @began = 1; }", "-c",
-                               f"{WORKLOAD} nap 60000000000"], stdout=subprocess.PIPE) as process:
+    for delay, number in [
+        (0.1, signal.SIGKILL),
+        (0.5, signal.SIGTERM),
+        (0.9, signal.SIGKILL),
+        (1.2, signal.SIGINT),
+        (2.5, signal.SIGKILL),
+    ]:
+        with subprocess.Popen(
+            [
+                harness.SONDE,
+                "-qe",
+                "k:vfs_r* { @ = count(); } begin { @began = 1; }",
+                "-c",
+                f"{WORKLOAD} nap 60000000000",
+            ],
+            stdout=subprocess.PIPE,
+        ) as process:
             time.sleep(delay)
             process.send_signal(number)
             output = process.communicate(timeout=60)[0]
         assert process.returncode != 0 or b"@began: 1" in output
     deadline = time.monotonic() + 20
     while leftovers() != before and time.monotonic() < deadline:
-        time.sleep(.2)
+        time.sleep(0.2)
     expect(leftovers(), before)
 
 
@@ -115,9 +158,13 @@ def imports_work_but_not_from_where_others_can_write():
         (folder / "lib").mkdir()
         (folder / "lib/m.bt").write_text("macro seven() { 7 }")
         (folder / "lib/t.h").write_text("struct two { short a, b; };")
-        (folder / "lib/f.bpf.c").write_text("static const int primes[] = {2, 3, 5, 7};\nint calls;\n"
-                                            "int prime(unsigned n, long *out) { *out = ++calls; return primes[n & 3]; }")
-        (folder / "main.bt").write_text('import "lib"; begin { $n = (int64)0; print((seven, sizeof(struct two), prime(2, &$n), $n)); }')
+        (folder / "lib/f.bpf.c").write_text(
+            "static const int primes[] = {2, 3, 5, 7};\nint calls;\n"
+            "int prime(unsigned n, long *out) { *out = ++calls; return primes[n & 3]; }"
+        )
+        (folder / "main.bt").write_text(
+            'import "lib"; begin { $n = (int64)0; print((seven, sizeof(struct two), prime(2, &$n), $n)); }'
+        )
         expect(sonde("-q", f"{name}/main.bt").stdout.strip(), "(7, 4, 5, 1)")
         (folder / "lib").chmod(0o777)
         assert "other users can write" in sonde(f"{name}/main.bt", status=1).stderr
@@ -126,16 +173,23 @@ def imports_work_but_not_from_where_others_can_write():
 @at(*HOSTS)
 def corrupt_files_give_errors_not_crashes():
     chance = random.Random(1)
-    for source, script, variable in [("build/tests/shop", "u:{}:settle order->next->item", None),
-                                     ("/sys/kernel/btf/vmlinux", "begin {{ print(curtask->real_parent->comm); }}", "BPFTRACE_BTF")]:
+    for source, script, variable in [
+        ("build/tests/shop", "u:{}:settle order->next->item", None),
+        ("/sys/kernel/btf/vmlinux", "begin {{ print(curtask->real_parent->comm); }}", "BPFTRACE_BTF"),
+    ]:
         whole = Path(source).read_bytes()
         for attempt in range(30 if variable is None else 4):
-            damaged = bytearray(whole[:chance.randrange(len(whole))] if attempt % 2 else whole)
+            damaged = bytearray(whole[: chance.randrange(len(whole))] if attempt % 2 else whole)
             for _ in range(40):
                 damaged[chance.randrange(len(damaged))] = chance.randrange(256)
             with tempfile.NamedTemporaryFile() as file:
                 file.write(damaged)
                 file.flush()
-                done = subprocess.run([harness.SONDE, "--mode", "codegen", "-e", script.format(file.name)], capture_output=True,
-                                      env={**os.environ, **({variable: file.name} if variable else {})})
-            assert done.returncode == 0 or (done.returncode == 1 and b"ERROR: " in done.stderr and b"Sanitizer" not in done.stderr), done.stderr
+                done = subprocess.run(
+                    [harness.SONDE, "--mode", "codegen", "-e", script.format(file.name)],
+                    capture_output=True,
+                    env={**os.environ, **({variable: file.name} if variable else {})},
+                )
+            assert done.returncode == 0 or (
+                done.returncode == 1 and b"ERROR: " in done.stderr and b"Sanitizer" not in done.stderr
+            ), done.stderr
