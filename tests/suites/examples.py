@@ -10,7 +10,7 @@ WRITE = "dd if=/dev/zero of=/dev/loop0 bs=12288 count=5 oflag=direct status=none
 
 # The example, its command, its parameters, and what its output must match.
 CHECKS = {
-    "opens.bt": (f"{W} known", [], r'workload/\d+ open: filename="/no/such/file" flags=0x20000 retval=-2'),
+    "opens.bt": (f"{W} known", [], r'workload/\d+ open: filename="/no/such/file" flags=0x28000 retval=-2'),
     "execs.bt": ("sh -c '/bin/true one two'", [], r"\d+ +\d+ +/bin/true one two"),
     "exits.bt": ("sh -c 'exit 7'", [], r"sh/\d+ exit: status=7 signal=0"),
     "signals.bt": ("sh -c 'kill -TERM $$'", [], r'sh/\d+ signal: sig=15 target="sh"'),
