@@ -1,0 +1,137 @@
+// The workload of the benchmark. An event is a setsockopt() that fails at once, and whose level
+// and value are the key and the string that a script reads.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { BATCH = 1000, STACK_FANOUT = 100, LONGEST_WAIT_SECONDS = 900 };
+
+typedef struct Step {
+    void (*call)(const struct Step *rest);
+} Step;
+
+// Writable, so that its page is present when a probe reads it.
+static char text[] = "/etc/sonde/bench.conf";
+
+static void event(long key)
+{
+    syscall(SYS_setsockopt, -1, key, 0, text, 0);
+}
+
+// clang-format off
+#define TEN(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7) X(n##8) X(n##9)
+#define HUNDRED(X, n) TEN(X, n##0) TEN(X, n##1) TEN(X, n##2) TEN(X, n##3) TEN(X, n##4) \
+    TEN(X, n##5) TEN(X, n##6) TEN(X, n##7) TEN(X, n##8) TEN(X, n##9)
+#define THOUSAND(X) HUNDRED(X, 0) HUNDRED(X, 1) HUNDRED(X, 2) HUNDRED(X, 3) HUNDRED(X, 4) \
+    HUNDRED(X, 5) HUNDRED(X, 6) HUNDRED(X, 7) HUNDRED(X, 8) HUNDRED(X, 9)
+#define DEFINE_SITE(n) void site_##n(const Step *rest) { rest->call(rest + 1); }
+#define LIST_SITE(n) {site_##n},
+
+THOUSAND(DEFINE_SITE)
+static const Step sites[] = {THOUSAND(LIST_SITE)};
+// clang-format on
+
+static void last_step(const Step *rest)
+{
+    (void)rest;
+    event(0);
+}
+
+static double nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1e9 + now.tv_nsec;
+}
+
+// Reports the fastest batch, which is the one that the rest of the machine disturbed least.
+static int make_events(long count, long keys)
+{
+    double best = 0;
+    for (long done = 0; done < count;) {
+        long size = count - done < BATCH ? count - done : BATCH;
+        double start = nanoseconds();
+        for (long i = 0; i < size; i++)
+            event(done++ % keys);
+        double each = (nanoseconds() - start) / size;
+        best = best == 0 || each < best ? each : best;
+    }
+    fprintf(stderr, "load: %.2f ns per event\n", best);
+    return 0;
+}
+
+static int call_sites(void)
+{
+    const Step end = {last_step};
+    for (size_t i = 0; i < sizeof sites / sizeof *sites; i++)
+        sites[i].call(&end);
+    return 0;
+}
+
+static int wait_for_tracer(void)
+{
+    alarm(LONGEST_WAIT_SECONDS);
+    pause();
+    return 0;
+}
+
+// Stays alive afterwards, so that every tracer can still read its symbols.
+static int make_stacks(void)
+{
+    for (int i = 0; i < STACK_FANOUT * STACK_FANOUT; i++) {
+        const Step rest[] = {sites[i % STACK_FANOUT], {last_step}};
+        sites[i / STACK_FANOUT].call(rest);
+    }
+    return wait_for_tracer();
+}
+
+// A tracer starts its command once it has attached, so this line marks that moment.
+static int announce(void)
+{
+    event(0);
+    puts("ready");
+    fflush(stdout);
+    return wait_for_tracer();
+}
+
+// A process inherits its parent's peak memory, so a small one has to be the parent.
+static int report_peak(char **command)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        execvp(command[0], command);
+        perror(command[0]);
+        _exit(127);
+    }
+    int status;
+    struct rusage usage;
+    if (child < 0 || wait4(child, &status, 0, &usage) < 0)
+        return 1;
+    fprintf(stderr, "load: %ld KiB at peak\n", usage.ru_maxrss);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+int main(int argc, char **argv)
+{
+    const char *mode = argc > 1 ? argv[1] : "";
+    if (strcmp(mode, "events") == 0 && argc == 4 && atol(argv[3]) > 0)
+        return make_events(atol(argv[2]), atol(argv[3]));
+    if (strcmp(mode, "sites") == 0)
+        return call_sites();
+    if (strcmp(mode, "stacks") == 0)
+        return make_stacks();
+    if (strcmp(mode, "socket") == 0)
+        return close(socket(AF_INET, SOCK_STREAM, 0)) != 0;
+    if (strcmp(mode, "ready") == 0)
+        return announce();
+    if (strcmp(mode, "peak") == 0 && argc > 2)
+        return report_peak(argv + 2);
+    fputs("usage: load events COUNT KEYS|sites|stacks|socket|ready|peak COMMAND...\n", stderr);
+    return 2;
+}
