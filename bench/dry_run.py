@@ -5,7 +5,7 @@ from pathlib import Path
 
 from checks import every
 from compare import Bench, Figure, Row, fastest
-from table import Goal, comparison, line, verdict
+from table import Goal, comparison, describe, line, verdict
 from whole import process_time
 
 MEAN_GOAL = 5
@@ -29,8 +29,12 @@ def row(folder: Path) -> Row:
         failures = 0
         for script in sorted(folder.glob("*.bt")):
             outcomes = bench.compare(process_time(["--dry-run", str(script)], every()))
-            yield comparison(f"VM: `--dry-run` {script.name}", bench, outcomes, Goal(EACH_GOAL))
+            title = f"VM: `--dry-run` {script.name}"
             ours, peer = outcomes[bench.sonde], fastest(outcomes, bench.peers)
+            if peer or isinstance(ours, Figure):
+                yield comparison(title, bench, outcomes, Goal(EACH_GOAL))
+            else:
+                yield line(title, describe(ours), "", "", "", "no tool runs it")
             if peer and isinstance(ours, Figure) and not ours.is_lower_bound:
                 ratios[script.name] = peer[1].seconds / ours.seconds
             elif peer:

@@ -1,8 +1,9 @@
 """Rows that time a tracer while it runs: an answer in the REPL, attaching, and Ctrl-C."""
+import re
 import signal
 import statistics
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,21 +54,28 @@ def phases(tool: Tool, probes: Sequence[str], options: Sequence[str] = ()) -> Ph
         return Phases(ready - start, printed - ready, time.perf_counter() - ready)
 
 
-def idle_functions() -> list[str]:
-    """The ACPI functions, which are many and which the workload never calls."""
-    listed = Path("/sys/kernel/tracing/available_filter_functions").read_text().splitlines()
-    names = Counter(name for name in listed if name.startswith("acpi_"))
-    return sorted(name for name, copies in names.items() if copies == 1 and name.isidentifier())
+def idle_families() -> dict[str, list[str]]:
+    """The ACPI functions, which are many and which the workload never calls, by how their names start.
+
+    A family is left out if it has a name that is repeated, a compiler's copy or a module's: not
+    every tool can attach those.
+    """
+    families = defaultdict(list)
+    for name in Path("/sys/kernel/tracing/available_filter_functions").read_text().splitlines():
+        if prefix := re.match("acpi_[a-z0-9]+_", name):
+            families[prefix[0]].append(name)
+    return {prefix: names for prefix, names in sorted(families.items())
+            if len(set(names)) == len(names) and all(map(str.isidentifier, names))}
 
 
 def attaching(bench: Bench) -> Iterator[str]:
-    functions = idle_functions()
-    for way, options in {"by multi link": [], "one by one": ["--no-feature", "kprobe_multi"]}.items():
+    functions = [name for names in idle_families().values() for name in names]
+    for way, options in (("by multi link", ""), ("one by one", "--no-feature kprobe_multi")):
         for count in (10, 100, 1000):
             probes = [f"kprobe:{name}" for name in functions[:count - 1]]
             title = f"VM: {len(probes) + 1:,} functions {way}"
             try:
-                times = phases(bench.sonde, probes, options)
+                times = phases(bench.sonde, probes, options.split())
                 yield line(title, f"{duration(times.attached)} to attach, {duration(times.exited)} to detach")
             except TimedOut:
                 yield line(title, f"more than {duration(bench.sonde.timeout)}")
@@ -78,15 +86,15 @@ def attaching(bench: Bench) -> Iterator[str]:
 def interrupting(bench: Bench) -> Iterator[str]:
     """Patterns, because bpftrace attaches a list of names one by one."""
     patterns, count = [], 1
-    for prefix, size in sorted(Counter(name[:6] for name in idle_functions()).items()):
+    for prefix, names in sorted(idle_families().items(), key=lambda family: -len(family[1])):
         if count < 1000:
             patterns.append(f"kprobe:{prefix}*")
-            count += size
+            count += len(names)
     outcomes = bench.compare(lambda tool: Figure(phases(tool, patterns).printed))
     # The time may have run out before the Ctrl-C, so it is no bound on what follows.
     outcomes = {tool: "timed out" if isinstance(outcome, Figure) and outcome.is_lower_bound else outcome
                 for tool, outcome in outcomes.items()}
-    yield comparison(f"VM: Ctrl-C to the last line, about {count:,} sites", bench, outcomes, Goal(3))
+    yield comparison(f"VM: Ctrl-C to the last line, {count:,} sites", bench, outcomes, Goal(3))
 
 
 ROWS = [Row("repl", repl_statement)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from checks import Check, every, lines, total
 from compare import Bench, Figure, Measure, Outcome, Row
-from process import Failed, Tool, run
+from process import Failed, TimedOut, Tool, run
 from table import Goal, comparison, describe, line, verdict
 from whole import EVENT, KERNEL_EVENT, MINE, TASK, events
 
@@ -88,7 +88,10 @@ def line_time(form: str, expected: str) -> Measure:
     script = f'{EVENT} {MINE} {{ printf("%s %s\\n", comm, str(args->optval)); }}'
 
     def measure(tool: Tool) -> Figure:
-        finished = run(tool, ["-f", form, "-e", script, "-c", events(PRINTS)])
+        try:
+            finished = run(tool, ["-f", form, "-e", script, "-c", events(PRINTS)])
+        except TimedOut:
+            return Figure(tool.timeout / PRINTS, is_lower_bound=True)
         printed = finished.output.count(expected)
         if not 0 < printed <= PRINTS:
             raise Failed(f"wrong output: {printed:,} lines")
@@ -114,4 +117,4 @@ ROWS = [
     costs(Site("event", "Tracepoint", EVENT, "args->level", "args->optval", 500_000)),
     Row("printf", printing),
 ]
-VM_ROWS = [costs(Site("vm-event", "VM kprobe", KERNEL_EVENT, "arg1", "arg3", 30_000))]
+VM_ROWS = [costs(Site("vm-event", "VM kprobe", KERNEL_EVENT, "arg1", "uptr(arg3)", 30_000))]
