@@ -5,7 +5,7 @@ from pathlib import Path
 
 from checks import every
 from compare import Bench, Figure, Row, fastest
-from table import Goal, comparison, describe, line, verdict
+from table import Goal, comparison, describe, line, times, verdict
 from whole import process_time
 
 MEAN_GOAL = 5
@@ -18,8 +18,8 @@ def summary(ratios: dict[str, float], failures: int) -> Iterator[str]:
     mean = statistics.geometric_mean(ratios.values())
     worst = min(ratios, key=ratios.__getitem__)
     yield line(f"VM: `--dry-run`, geometric mean of {len(ratios)} scripts", f"fails on {failures} more", "",
-               f"{mean:.1f}x", f"{MEAN_GOAL}x", verdict(mean >= MEAN_GOAL and not failures))
-    yield line(f"VM: `--dry-run`, the worst ({worst})", "", "", f"{ratios[worst]:.1f}x", f"{EACH_GOAL}x",
+               times(mean), f"{MEAN_GOAL}x", verdict(mean >= MEAN_GOAL and not failures))
+    yield line(f"VM: `--dry-run`, the worst ({worst})", "", "", times(ratios[worst]), f"{EACH_GOAL}x",
                verdict(ratios[worst] >= EACH_GOAL))
 
 

@@ -1,9 +1,8 @@
 """Rows that time a tracer while it runs: an answer in the REPL, attaching, and Ctrl-C."""
-import re
 import signal
 import statistics
 import time
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,9 +39,8 @@ def repl_statement(bench: Bench) -> Iterator[str]:
                      Goal(10, "under 30 ms", lambda ours, _: ours.seconds < 0.03))
 
 
-def phases(tool: Tool, probes: Sequence[str], options: Sequence[str] = ()) -> Phases:
+def phases(tool: Tool, script: str, options: Sequence[str] = ()) -> Phases:
     """Only the workload's one event counts, so the last line is known."""
-    script = f"{', '.join([*probes, KERNEL_EVENT])} {MINE} {{ @ = count(); }}"
     start = time.perf_counter()
     with dialogue(tool, [*options, "-e", script, "-c", f"{LOAD} ready"]) as tracer:
         tracer.expect("^ready\n")
@@ -54,28 +52,24 @@ def phases(tool: Tool, probes: Sequence[str], options: Sequence[str] = ()) -> Ph
         return Phases(ready - start, printed - ready, time.perf_counter() - ready)
 
 
-def idle_families() -> dict[str, list[str]]:
-    """The ACPI functions, which are many and which the workload never calls, by how their names start.
+def idle_functions() -> Counter[str]:
+    """The ACPI functions, which are many and which the workload never calls, and the copies of each."""
+    listed = Path("/sys/kernel/tracing/available_filter_functions").read_text().splitlines()
+    return Counter(name for name in listed if name.startswith("acpi_"))
 
-    A family is left out if it has a name that is repeated, a compiler's copy or a module's: not
-    every tool can attach those.
-    """
-    families = defaultdict(list)
-    for name in Path("/sys/kernel/tracing/available_filter_functions").read_text().splitlines():
-        if prefix := re.match("acpi_[a-z0-9]+_", name):
-            families[prefix[0]].append(name)
-    return {prefix: names for prefix, names in sorted(families.items())
-            if len(set(names)) == len(names) and all(map(str.isidentifier, names))}
+
+def counting(probes: Sequence[str]) -> str:
+    return f"{', '.join(probes)} {MINE} {{ @ = count(); }}"
 
 
 def attaching(bench: Bench) -> Iterator[str]:
-    functions = [name for names in idle_families().values() for name in names]
+    functions = [name for name, copies in idle_functions().items() if copies == 1 and name.isidentifier()]
     for way, options in (("by multi link", ""), ("one by one", "--no-feature kprobe_multi")):
         for count in (10, 100, 1000):
             probes = [f"kprobe:{name}" for name in functions[:count - 1]]
             title = f"VM: {len(probes) + 1:,} functions {way}"
             try:
-                times = phases(bench.sonde, probes, options.split())
+                times = phases(bench.sonde, counting([*probes, KERNEL_EVENT]), options.split())
                 yield line(title, f"{duration(times.attached)} to attach, {duration(times.exited)} to detach")
             except TimedOut:
                 yield line(title, f"more than {duration(bench.sonde.timeout)}")
@@ -84,13 +78,10 @@ def attaching(bench: Bench) -> Iterator[str]:
 
 
 def interrupting(bench: Bench) -> Iterator[str]:
-    """Patterns, because bpftrace attaches a list of names one by one."""
-    patterns, count = [], 1
-    for prefix, names in sorted(idle_families().items(), key=lambda family: -len(family[1])):
-        if count < 1000:
-            patterns.append(f"kprobe:{prefix}*")
-            count += len(names)
-    outcomes = bench.compare(lambda tool: Figure(phases(tool, patterns).printed))
+    """One pattern in a clause of its own, which every tool attaches by a single link."""
+    script = f"{counting(['kprobe:acpi_*'])} {counting([KERNEL_EVENT])}"
+    count = len(idle_functions()) + 1
+    outcomes = bench.compare(lambda tool: Figure(phases(tool, script).printed))
     # The time may have run out before the Ctrl-C, so it is no bound on what follows.
     outcomes = {tool: "timed out" if isinstance(outcome, Figure) and outcome.is_lower_bound else outcome
                 for tool, outcome in outcomes.items()}

@@ -39,6 +39,10 @@ def describe(outcome: Outcome, shows_memory: bool = False) -> str:
     return duration(outcome.seconds) + memory + (f", {outcome.lost:,} lost" if outcome.lost else "")
 
 
+def times(ratio: float) -> str:
+    return f"{ratio:,.{2 if ratio < 10 else 0}f}x"
+
+
 def verdict(is_met: bool) -> str:
     return "met" if is_met else "SHORT"
 
@@ -52,8 +56,8 @@ def judge(ours: Outcome, theirs: Figure | None, goal: Goal) -> tuple[str, str]:
     ratio = theirs.seconds / ours.seconds
     is_met = ratio >= goal.ratio and goal.holds(ours, theirs)
     if theirs.is_lower_bound:
-        return f"more than {ratio:.1f}x", "met" if is_met else "not shown"
-    return f"{ratio:.1f}x", verdict(is_met)
+        return f"more than {times(ratio)}", "met" if is_met else "not shown"
+    return times(ratio), verdict(is_met)
 
 
 def comparison(title: str, bench: Bench, outcomes: Outcomes, goal: Goal) -> str:
