@@ -151,9 +151,11 @@ static void notify_ready(void)
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (!path || strlen(path) >= sizeof address.sun_path)
         return;
-    strcpy(address.sun_path, path); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
+    strcpy(address.sun_path, path);
     address.sun_path[0] = *path == '@' ? '\0' : *path;
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return;
     sendto(fd, "READY=1", strlen("READY=1"), 0, (struct sockaddr *)&address,
            offsetof(struct sockaddr_un, sun_path) + strlen(path));
     close(fd);
@@ -192,6 +194,10 @@ int app_trace(App *app, Program *program, Epilogue *epilogue, void *context)
     Run *run = run_open(session, app->arena, program);
     if (!run || !app_open_output(app))
         return 1;
+    if (session->stopping) {
+        diag_note(&app->diagnostics, NOWHERE, "stopped before tracing began");
+        return 0;
+    }
     diag_flush(&app->diagnostics, app->style);
     if (!session->quiet)
         output->format->attached(output, program->probe_count - run->refused);

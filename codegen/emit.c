@@ -1,6 +1,7 @@
 // Runs LLVM: optimizes the module and turns it into a BPF object.
 #include <errno.h>
 #include <llvm-c/Analysis.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
@@ -54,6 +55,9 @@ static LLVMTargetMachineRef create_machine(Gen *gen)
     LLVMInitializeBPFTargetMC();
     LLVMInitializeBPFAsmPrinter();
     LLVMInitializeBPFAsmParser();
+    // Block placement makes the end of a loop fall through to its head, which Linux 6.1 refuses.
+    if (gen->has_inline_loops)
+        LLVMParseCommandLineOptions(2, (const char *[]){"sonde", "-disable-block-placement"}, NULL);
     LLVMTargetMachineRef machine =
         LLVMCreateTargetMachine(LLVMGetTargetFromName("bpfel"), "bpfel", "v3", "",
                                 LLVMCodeGenLevelLess, LLVMRelocDefault, LLVMCodeModelDefault);

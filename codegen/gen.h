@@ -63,6 +63,7 @@ struct Gen {
     size_t scratch_used, scratch_size;
     int scratch_storage, repeats;
     bool needs_guard; // against preemption
+    bool has_inline_loops;
     Home *cookie, *result, *returning, *duration, **saved;
     const Variable *fault; // is set when a read fails
 };

@@ -246,6 +246,7 @@ void ir_end(Gen *gen, Block after)
 
 Loop ir_loop(Gen *gen, uint64_t count)
 {
+    gen->has_inline_loops = true;
     Loop loop = {ir_block(gen), ir_block(gen), NULL, ir_cell(gen, word(gen, 0))};
     ir_end(gen, loop.head);
     loop.index = ir_load(gen, loop.counter, 0);

@@ -3,18 +3,20 @@
 
 #include "base/diag.h"
 
+// clang-format off
 #define OPERATORS(X) \
-    X(ADD, "+") \
-    X(SUBTRACT, "-") \
-    X(MULTIPLY, "*") X(DIVIDE, "/") X(MODULO, "%") X(BIT_AND, "&") X(BIT_OR, "|") X(BIT_XOR, "^") \
-        X(SHIFT_LEFT, "<<") X(SHIFT_RIGHT, ">>") X(EQUAL, "==") X(NOT_EQUAL, "!=") X(LESS, "<") \
-            X(LESS_EQUAL, "<=") X(GREATER, ">") X(GREATER_EQUAL, ">=") X(AND, "&&") X(OR, "||") \
-                X(NEGATE, "-") X(NOT, "!") X(BIT_NOT, "~") X(DEREFERENCE, "*") X(ADDRESS, "&")
+    X(ADD, "+") X(SUBTRACT, "-") X(MULTIPLY, "*") X(DIVIDE, "/") X(MODULO, "%") X(BIT_AND, "&") \
+    X(BIT_OR, "|") X(BIT_XOR, "^") X(SHIFT_LEFT, "<<") X(SHIFT_RIGHT, ">>") X(EQUAL, "==") \
+    X(NOT_EQUAL, "!=") X(LESS, "<") X(LESS_EQUAL, "<=") X(GREATER, ">") X(GREATER_EQUAL, ">=") \
+    X(AND, "&&") X(OR, "||") X(NEGATE, "-") X(NOT, "!") X(BIT_NOT, "~") X(DEREFERENCE, "*") \
+    X(ADDRESS, "&")
+// clang-format on
 
 #define AS_OPERATOR(name, spelling) OP_##name,
 typedef enum { OP_NONE, OPERATORS(AS_OPERATOR) } Operator;
 
 // Each kind, with its children. Those in brackets may be NULL.
+// clang-format off
 #define NODES(X) \
     X(LIST) /* any number */ \
     X(C_TEXT) \
@@ -64,6 +66,7 @@ typedef enum { OP_NONE, OPERATORS(AS_OPERATOR) } Operator;
     X(TYPE_OF)      /* type or expression */ \
     X(TYPE_POINTER) /* type */ \
     X(TYPE_ARRAY)   /* type, [count] */
+// clang-format on
 
 #define AS_NODE_KIND(name) N_##name,
 typedef enum { NODES(AS_NODE_KIND) } NodeKind;

@@ -35,6 +35,8 @@ static void find(Finder *finder)
         kernel_type_names(finder->system, finder->arena,
                           arena_printf(finder->arena, "%s%s", prefix, finder_part(finder, 0)));
     EACH (context, contexts) {
+        if (strstr(*context, "__safe_")) // the verifier's notes on a context, not a kind
+            continue;
         Site *site = finder_add(finder, &mechanism, *context + strlen(prefix), ":%s",
                                 *context + strlen(prefix));
         site->detail = *context;

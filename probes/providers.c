@@ -3,12 +3,12 @@
 
 #include "probes/probe.h"
 
+// clang-format off
 #define PROVIDERS(X) \
-    X(begin) \
-    X(end) \
-    X(self) X(test) X(bench) X(fentry) X(fexit) X(hardware) X(interval) X(iter) X(kprobe) \
-        X(kretprobe) X(pmu) X(profile) X(rawtracepoint) X(software) X(tracepoint) X(uprobe) \
-            X(uretprobe) X(usdt) X(watchpoint)
+    X(begin) X(end) X(self) X(test) X(bench) X(fentry) X(fexit) X(hardware) X(interval) X(iter) \
+    X(kprobe) X(kretprobe) X(pmu) X(profile) X(rawtracepoint) X(software) X(tracepoint) \
+    X(uprobe) X(uretprobe) X(usdt) X(watchpoint)
+// clang-format on
 
 #define DECLARE(name) extern const Provider name##_provider;
 #define ROW(name) &name##_provider,

@@ -206,11 +206,12 @@ static void settle(const Delivery *delivery, MapStore *store, uint64_t generatio
     if (generation >= current || generation < store->settled || !any_live)
         return;
     // One wait serves every map that an action has cleared.
-    uint64_t before[session->maps.count];
-    for (size_t i = 0; i < session->maps.count; i++)
+    size_t count = session->maps.count;
+    uint64_t before[count];
+    for (size_t i = 0; i < count; i++)
         before[i] = __atomic_load_n(&session->maps.at[i]->header->generation, __ATOMIC_ACQUIRE);
     session_barrier(session);
-    for (size_t i = 0; i < session->maps.count; i++)
+    for (size_t i = 0; i < count; i++)
         session->maps.at[i]->settled = before[i];
 }
 

@@ -7,11 +7,12 @@
 
 #include "runtime/session.h"
 
+// clang-format off
 #define FUNCTIONS(X) \
-    X(MHD_start_daemon) \
-    X(MHD_stop_daemon) \
-    X(MHD_run) X(MHD_get_daemon_info) X(MHD_create_response_from_buffer) \
-        X(MHD_add_response_header) X(MHD_queue_response) X(MHD_destroy_response)
+    X(MHD_start_daemon) X(MHD_stop_daemon) X(MHD_run) X(MHD_get_daemon_info) \
+    X(MHD_create_response_from_buffer) X(MHD_add_response_header) X(MHD_queue_response) \
+    X(MHD_destroy_response)
+// clang-format on
 
 enum { MOST_CLIENTS = 32, CLIENT_SECONDS = 30 };
 

@@ -56,7 +56,7 @@ static Image *image_of(const Spaces *spaces, uint32_t pid)
     return table_get_bytes(&spaces->images, &pid, sizeof pid);
 }
 
-// Holds a container's root open, so that its files can be read after its processes are gone.
+// Holds a container's root and mounts, so that its files can be read after its processes are gone.
 static const char *root_of(Spaces *spaces, Arena *scratch, uint32_t pid, const char *otherwise)
 {
     struct statx ours, theirs;
@@ -71,6 +71,8 @@ static const char *root_of(Spaces *spaces, Arena *scratch, uint32_t pid, const c
     int fd = root ? -1 : open(path, O_PATH | O_CLOEXEC);
     if (fd >= 0) {
         arena_defer_close(spaces->arena, fd);
+        arena_defer_close(spaces->arena, open(arena_printf(scratch, "/proc/%u/ns/mnt", pid),
+                                              O_RDONLY | O_CLOEXEC));
         root = arena_printf(spaces->arena, "/proc/self/fd/%d", fd);
         *table_place(spaces->arena, &spaces->roots, arena_strdup(spaces->arena, identity)) =
             (void *)root;
@@ -133,7 +135,8 @@ static void open_buffer(Spaces *spaces, pid_t only, int cpu)
                                    .watermark = 1,
                                    .sample_id_all = 1,
                                    .comm_exec = 1,
-                                   .wakeup_watermark = PAGE};
+                                   .wakeup_watermark =
+                                       1}; // a container must be found while it runs
     int fd = perf_open(attr, only ? only : -1, cpu);
     if (fd < 0)
         return;

@@ -2,11 +2,11 @@
 
 EMBED(prelude_text, "stdlib/prelude.bt");
 
+// clang-format off
 #define FAMILIES(X) \
-    X(output) \
-    X(event) \
-    X(aggregation) X(map) X(probe) X(task) X(time) X(string) X(address) X(stack) X(network) \
-        X(counter) X(effect) X(compile_time) X(foreign)
+    X(output) X(event) X(aggregation) X(map) X(probe) X(task) X(time) X(string) X(address) \
+    X(stack) X(network) X(counter) X(effect) X(compile_time) X(foreign)
+// clang-format on
 
 #define DECLARE(name) extern const Family name##_family;
 #define ROW(name) &name##_family,

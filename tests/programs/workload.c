@@ -92,6 +92,8 @@ static void known_calls(void)
 
 static void touch_pages(void)
 {
+    if (amount * PAGE == 0)
+        return;
     volatile char *memory = mmap((void *)0x10000000, amount * PAGE, PROT_READ | PROT_WRITE,
                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     madvise((void *)memory, amount * PAGE, MADV_NOHUGEPAGE);

@@ -141,7 +141,7 @@ def stats_count_sites_and_hits():
         for record in records(trace(SEEK + "{ @ = count(); }", f"{WORKLOAD} seek 500 2", "--stats"))
         if record["type"] == "clause_stats"
     ]
-    expect((line["sites"], line["hits"], line["misses"]), (1, 1000, None if harness.place == "6.1" else 0))
+    expect((line["sites"], line["hits"], line["misses"]), (1, 1000, 0))
     assert line["ns_per_hit"] > 0
 
 

@@ -26,8 +26,8 @@ CHECKS = {
     ),
     "block-io.bt": (WRITE, [], r"@bytes\[loop0\]:\n\[8K, 16K\) +5 "),
     "run-queue.bt": (f"{W} nap 1000 20", [], r"@us\[workload\]: \{ .count = [2-9]\d"),
-    "off-cpu.bt": (f"{W} nap 300000000", [], r"do_nanosleep\+\d+\n[^@]*, workload\]: [3-9]\d{5}\n"),
-    "cpu-profile.bt": (f"{W} seek 300000", [], r"@\[workload, [^@]*syscall\+\d+[^@]*\]: \d+"),
+    "off-cpu.bt": (f"{W} nap 300000000", [], r"do_nanosleep\+\d+\n(?:[^@].*\n)*?, workload\]: [3-9]\d{5}\n"),
+    "cpu-profile.bt": (f"{W} seek 300000", [], r"@\[workload, \n +syscall\+\d+.*\n(.*\n){1,6} +do_syscall_64\+"),
     "tcp-connects.bt": (f"{W} connect 4242", [], r"workload/\d+ connect: to=127.0.0.1 port=4242"),
     "tcp-retransmits.bt": (f"{W} backlog 4243", [], r"retransmit: from=127.0.0.1 to=127.0.0.1 port=4243"),
     "page-faults.bt": (f"{W} pages 500", [], r"@\[workload, \(anonymous\)\]: 5[0-4]\d\n"),
@@ -36,7 +36,7 @@ CHECKS = {
     "call-flow.bt": (
         f"{W} known",
         ["ksys_read", "vfs_*"],
-        r"-> ksys_read\n +\d+ +-> vfs_read\n +\d+ +<- vfs_read = 77 ",
+        r"-> ksys_read\n\d+ +-> vfs_read\n\d+ +<- vfs_read = 77 ",
     ),
     "nap.c": (f"{W} nap 1000000000", [], r"workload/\d+ hrtimer_nanosleep: tv_sec=1\n"),
 }

@@ -132,11 +132,12 @@ def no_signal_at_any_moment_leaves_anything_behind():
                 f"{WORKLOAD} nap 60000000000",
             ],
             stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         ) as process:
             time.sleep(delay)
             process.send_signal(number)
             output = process.communicate(timeout=60)[0]
-        assert process.returncode != 0 or b"@began: 1" in output
+        assert process.returncode == -number or b"@began: 1" in output or b"before tracing began" in output, output
     deadline = time.monotonic() + 20
     while leftovers() != before and time.monotonic() < deadline:
         time.sleep(0.2)
