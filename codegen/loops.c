@@ -51,8 +51,11 @@ static Ref was_stopped(Gen *gen, const Body *body)
 
 static void run_body(Gen *gen, const Body *body, Ref count, Span span)
 {
-    HELPER(gen, loop, ir_bounded(gen, count, MOST_ITERATIONS), body->frame.function,
-           body->environment, word(gen, 0));
+    Ref iterations = ir_bounded(gen, count, MOST_ITERATIONS);
+    // Given a count that it knows is 0, Linux 6.12 drops the body, keeps the call, and warns.
+    Block after = ir_if(gen, ir_nonzero(gen, iterations));
+    HELPER(gen, loop, iterations, body->frame.function, body->environment, word(gen, 0));
+    ir_end(gen, after);
     Ref cut_short = ir_op(gen, LLVMAnd, ir_isn(gen, LLVMIntUGT, count, MOST_ITERATIONS),
                           ir_not(gen, was_stopped(gen, body)));
     gen_count_if(gen, cut_short,
