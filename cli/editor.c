@@ -237,6 +237,8 @@ const char *editor_read(Editor *editor, const char *prompt, bool *cancelled)
     editor->prompt = prompt;
     editor->was_cancelled = false;
     write_all(STDOUT_FILENO, paste_on, strlen(paste_on));
+    // libedit shows the prompt first, and keys typed at once would go to the line discipline.
+    el_set(editor->line, EL_PREP_TERM, 1);
     editor->is_reading = true;
     const char *text = el_gets(editor->line, &length);
     editor->is_reading = false;
