@@ -42,7 +42,8 @@ $(BUILD)/%.o: %.c | $(BUILD)/gen/grammar.c $(BUILD)/gen/syscalls.inc
 	$(COMPILE) -c -o $@ $<
 
 $(BUILD)/gen/%.o: $(BUILD)/gen/%.c | $(BUILD)/gen/grammar.c
-	$(COMPILE) -Wno-sign-compare -Wno-unused-but-set-variable -Wno-unused-function -c -o $@ $<
+	$(COMPILE) -Wno-sign-compare -Wno-unused-but-set-variable -Wno-unused-function \
+		-Wno-misleading-indentation -c -o $@ $<
 
 $(BUILD)/gen/grammar.c: parser/grammar.y
 	@mkdir -p $(@D)
