@@ -14,6 +14,7 @@ sys.dont_write_bytecode = True
 import dry_run  # noqa: E402
 import live  # noqa: E402
 import per_event  # noqa: E402
+import unrivalled  # noqa: E402
 import whole  # noqa: E402
 from compare import Bench, Row, attempt  # noqa: E402
 from process import LOAD, ROOT, Tool  # noqa: E402
@@ -46,7 +47,7 @@ def chosen_rows(options: argparse.Namespace, stage: str) -> list[Row]:
     if stage == "host":
         rows = whole.START_ROWS + live.ROWS + per_event.ROWS + whole.LARGE_ROWS
     else:
-        rows = whole.VM_ROWS + live.VM_ROWS + per_event.VM_ROWS
+        rows = whole.VM_ROWS + live.VM_ROWS + per_event.VM_ROWS + unrivalled.VM_ROWS
         rows += [dry_run.row(options.tools)] if options.tools else []
     return [row for row in rows if re.search(options.rows, row.name)]
 
