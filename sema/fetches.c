@@ -11,9 +11,11 @@ static const char *last_identifier(const Node *node)
         return node->text;
     if (node->kind == N_REGISTER || node->kind == N_VARIABLE)
         return node->text + 1;
-    for (size_t i = node->children.count; i--;)
-        if (last_identifier(child(node, i)))
-            return last_identifier(child(node, i));
+    for (size_t i = node->children.count; i--;) {
+        const char *name = last_identifier(child(node, i));
+        if (name)
+            return name;
+    }
     return node->kind == N_CALL ? node->text : NULL;
 }
 
