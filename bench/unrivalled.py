@@ -4,14 +4,13 @@ import pty
 import re
 import select
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from compare import Bench, Row
-from process import LOAD, TimedOut, Tool, dialogue, run
+from process import LOAD, TimedOut, Tool, dialogue, run, started
 from table import duration, line, times, verdict
 from whole import KERNEL_EVENT, events
 
@@ -39,14 +38,10 @@ def completion_time(tool: Tool, terminal: int) -> float:
 
 def completing(bench: Bench) -> Iterator[str]:
     terminal, theirs = pty.openpty()
-    with tempfile.TemporaryDirectory() as state, subprocess.Popen(
-            [bench.sonde.path], stdin=theirs, stdout=theirs, stderr=theirs,
-            env={**os.environ, "TERM": "xterm", "XDG_STATE_HOME": state}) as repl:
-        try:
-            await_text(bench.sonde, terminal, b"sonde> ")
-            first, *later = (completion_time(bench.sonde, terminal) for _ in range(10))
-        finally:
-            repl.kill()
+    with tempfile.TemporaryDirectory() as state, \
+            started([bench.sonde.path], (theirs, theirs, theirs), {"TERM": "xterm", "XDG_STATE_HOME": state}):
+        await_text(bench.sonde, terminal, b"sonde> ")
+        first, *later = (completion_time(bench.sonde, terminal) for _ in range(10))
     usual = statistics.median(later)
     yield line("VM: completion over all kernel functions", f"{duration(usual)}; the first, {duration(first)}",
                "", "", "50 ms", verdict(usual < COMPLETION_GOAL))

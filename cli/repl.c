@@ -37,6 +37,7 @@ void repl_tend(Repl *repl)
 // not match ends it, and the parser then says what is wrong.
 static bool is_unfinished(App *app, const char *text, bool needs_semicolon)
 {
+    static const char openers[] = "([{", closers[] = ")]}";
     Arena *arena = arena_new();
     Diagnostics ignored = {.arena = arena};
     Tokens tokens = {0};
@@ -48,9 +49,10 @@ static bool is_unfinished(App *app, const char *text, bool needs_semicolon)
     const Token *last = NULL;
     EACH (token, tokens) {
         bool is_character = token->kind > 0 && token->kind < 128;
-        if (is_character && strchr("([{", token->kind))
-            text_char(&open, ")]}"[strchr("([{", token->kind) - "([{"]);
-        else if (is_character && strchr(")]}", token->kind))
+        const char *opener = is_character ? strchr(openers, token->kind) : NULL;
+        if (opener)
+            text_char(&open, closers[opener - openers]);
+        else if (is_character && strchr(closers, token->kind))
             matches &= open.length && open.bytes[--open.length] == token->kind;
         last = token->kind && token->kind != T_COMMENT && token->span.end > token->span.start
                    ? token

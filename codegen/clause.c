@@ -104,9 +104,7 @@ static void gen_program(Gen *gen, Unit *unit, bool is_entry)
         mechanism->is_session
             ? ir_not(gen, ir_wrap(gen, gen_session_call(gen, "bpf_session_is_return"), 8, false))
             : NULL;
-    // An iterator runs only when it is read, and visits every object even after exit().
-    if (mechanism->trigger <= TRIGGER_SIGNAL && !is_entry &&
-        mechanism->trigger != TRIGGER_ITERATOR) {
+    if (fires_while_live(mechanism->trigger) && !is_entry) {
         Ref dormant = ir_not(gen, ir_load_shared(gen, gen_state(gen, offsetof(State, live)), 0, 8));
         ir_goto_if(gen, entering ? ir_op(gen, LLVMAnd, dormant, ir_not(gen, entering)) : dormant,
                    done);

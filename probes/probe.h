@@ -75,6 +75,12 @@ typedef enum {
     TRIGGER_BENCH,
 } Trigger;
 
+// An iterator runs only when it is read, and visits every object even after exit().
+static inline bool fires_while_live(Trigger trigger)
+{
+    return trigger <= TRIGGER_SIGNAL && trigger != TRIGGER_ITERATOR;
+}
+
 // Which programs can never run inside one another on a CPU.
 typedef enum {
     EXCLUDES_ITSELF,

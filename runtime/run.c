@@ -113,8 +113,7 @@ void run_start(Run *run)
     note_miss_baseline(run);
     run->state->live = true;
     EACH (loaded, run->loaded)
-        run->is_live |= loaded->unit->mechanism->trigger <= TRIGGER_SIGNAL &&
-                        loaded->unit->mechanism->trigger != TRIGGER_ITERATOR;
+        run->is_live |= fires_while_live(loaded->unit->mechanism->trigger);
     timers_start(run);
     run_fire(run, TRIGGER_ITERATOR, 0);
 }

@@ -123,6 +123,7 @@ static void unmap_buffer(void *buffer)
     munmap(buffer, PAGE + BUFFER_SIZE);
 }
 
+// Every record wakes the reader, since a container must be found while it runs.
 static void open_buffer(Spaces *spaces, pid_t only, int cpu)
 {
     struct perf_event_attr attr = {.type = PERF_TYPE_SOFTWARE,
@@ -135,8 +136,7 @@ static void open_buffer(Spaces *spaces, pid_t only, int cpu)
                                    .watermark = 1,
                                    .sample_id_all = 1,
                                    .comm_exec = 1,
-                                   .wakeup_watermark =
-                                       1}; // a container must be found while it runs
+                                   .wakeup_watermark = 1};
     int fd = perf_open(attr, only ? only : -1, cpu);
     if (fd < 0)
         return;
