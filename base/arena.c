@@ -111,12 +111,15 @@ char *arena_strdup(Arena *arena, const char *text)
 
 char *arena_vprintf(Arena *arena, const char *format, va_list arguments)
 {
-    va_list again;
-    va_copy(again, arguments);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, again) + 1;
-    va_end(again);
-    char *text = arena_alloc(arena, size);
-    vsnprintf(text, size, format, arguments);
+    va_list first;
+    va_copy(first, arguments);
+    char usual[256];
+    size_t length = (size_t)vsnprintf(usual, sizeof usual, format, first);
+    va_end(first);
+    if (length < sizeof usual)
+        return arena_strndup(arena, usual, length);
+    char *text = arena_alloc(arena, length + 1);
+    vsnprintf(text, length + 1, format, arguments);
     return text;
 }
 

@@ -1,5 +1,6 @@
 // The workload of the benchmark. An event is a setsockopt() that fails at once, and whose level
 // and value are the key and the string that a script reads.
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,11 +11,15 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { BATCH = 1000, STACK_FANOUT = 100, LONGEST_WAIT_SECONDS = 900 };
+enum { BATCH = 250, STACK_FANOUT = 100, LONGEST_WAIT_SECONDS = 900 };
 
 typedef struct Step {
     void (*call)(const struct Step *rest);
 } Step;
+
+typedef struct {
+    double event, control;
+} Pair;
 
 // Writable, so that its page is present when a probe reads it.
 static char text[] = "/etc/sonde/bench.conf";
@@ -50,19 +55,53 @@ static double nanoseconds(void)
     return now.tv_sec * 1e9 + now.tv_nsec;
 }
 
-// Reports the fastest batch, which is the one that the rest of the machine disturbed least.
+static double time_batch(long first, long size, long keys)
+{
+    double start = nanoseconds();
+    for (long i = first; i < first + size; i++)
+        keys ? event(i % keys) : (void)syscall(SYS_getsockopt, -1, 0, 0, text, 0);
+    return (nanoseconds() - start) / size;
+}
+
+static int by_control(const void *a, const void *b)
+{
+    return (((const Pair *)a)->control > ((const Pair *)b)->control) -
+           (((const Pair *)a)->control < ((const Pair *)b)->control);
+}
+
+static int by_ratio(const void *a, const void *b)
+{
+    double left = ((const Pair *)a)->event / ((const Pair *)a)->control,
+           right = ((const Pair *)b)->event / ((const Pair *)b)->control;
+    return (left > right) - (left < right);
+}
+
+// A shared machine changes speed from moment to moment. So each batch of events is set against a
+// batch of a call that nothing traces, and only the quarter with the fastest controls counts.
+static int time_events(long count, long keys)
+{
+    long batches = count / BATCH, quiet = (batches + 3) / 4;
+    // bpftrace's events cost more on the first CPU, where it has opened its perf event.
+    cpu_set_t last = {0};
+    CPU_SET(sysconf(_SC_NPROCESSORS_ONLN) - 1, &last);
+    sched_setaffinity(0, sizeof last, &last);
+    Pair *pairs = calloc(batches, sizeof *pairs);
+    if (!pairs)
+        return 1;
+    for (long i = 0; i < batches; i++)
+        pairs[i] = (Pair){time_batch(i * BATCH, BATCH, keys), time_batch(0, BATCH, 0)};
+    qsort(pairs, batches, sizeof *pairs, by_control);
+    qsort(pairs, quiet, sizeof *pairs, by_ratio);
+    Pair median = pairs[quiet / 2];
+    fprintf(stderr, "load: %.2f ns per control\nload: %.5f controls per event\n", median.control,
+            median.event / median.control);
+    free(pairs);
+    return 0;
+}
+
 static int make_events(long count, long keys)
 {
-    double best = 0;
-    for (long done = 0; done < count;) {
-        long size = count - done < BATCH ? count - done : BATCH;
-        double start = nanoseconds();
-        for (long i = 0; i < size; i++)
-            event(done++ % keys);
-        double each = (nanoseconds() - start) / size;
-        best = best == 0 || each < best ? each : best;
-    }
-    fprintf(stderr, "load: %.2f ns per event\n", best);
+    time_batch(0, count, keys);
     return 0;
 }
 
@@ -87,6 +126,16 @@ static int make_stacks(void)
     for (int i = 0; i < STACK_FANOUT * STACK_FANOUT; i++) {
         const Step rest[] = {sites[i % STACK_FANOUT], {last_step}};
         sites[i / STACK_FANOUT].call(rest);
+    }
+    return wait_for_tracer();
+}
+
+// Far enough apart for the tracer to fall asleep, and at no fixed point of its timers.
+static int make_rare_events(long count)
+{
+    for (long i = 0; i < count; i++) {
+        usleep(100000 + 37000 * i);
+        event(i);
     }
     return wait_for_tracer();
 }
@@ -122,6 +171,10 @@ int main(int argc, char **argv)
     const char *mode = argc > 1 ? argv[1] : "";
     if (strcmp(mode, "events") == 0 && argc == 4 && atol(argv[3]) > 0)
         return make_events(atol(argv[2]), atol(argv[3]));
+    if (strcmp(mode, "timed") == 0 && argc == 4 && atol(argv[2]) >= BATCH && atol(argv[3]) > 0)
+        return time_events(atol(argv[2]), atol(argv[3]));
+    if (strcmp(mode, "rare") == 0 && argc == 3)
+        return make_rare_events(atol(argv[2]));
     if (strcmp(mode, "sites") == 0)
         return call_sites();
     if (strcmp(mode, "stacks") == 0)
@@ -132,6 +185,7 @@ int main(int argc, char **argv)
         return announce();
     if (strcmp(mode, "peak") == 0 && argc > 2)
         return report_peak(argv + 2);
-    fputs("usage: load events COUNT KEYS|sites|stacks|socket|ready|peak COMMAND...\n", stderr);
+    fputs("usage: load events|timed COUNT KEYS|rare COUNT|sites|stacks|socket|ready|peak COMMAND...\n",
+          stderr);
     return 2;
 }

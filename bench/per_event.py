@@ -1,16 +1,19 @@
-"""Rows that measure what one event costs: in the traced process, and on its way to a file."""
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+"""Rows that measure what one event costs the traced process."""
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
 
 from checks import Check, every, lines, total
-from compare import Bench, Figure, Measure, Outcome, Row
-from process import Failed, TimedOut, Tool, run
+from compare import Bench, Figure, Outcome, Outcomes, Row
+from process import LOAD, Failed, TimedOut, Tool, run
 from table import Goal, comparison, describe, line, verdict
-from whole import EVENT, KERNEL_EVENT, MINE, TASK, events
+from whole import EVENT, KERNEL_EVENT, MINE, TASK
 
 KEYS = 1024
 TEXT = "/etc/sonde/bench.conf"
-PRINTS = 3_000_000
+FLOOR = Tool("floor", LOAD.replace("bench/load", "bench/floor"), 120)
 # Smaller differences between two runs are noise, so no cost is reported as less.
 RESOLUTION_SECONDS = 1e-9
 
@@ -18,7 +21,6 @@ RESOLUTION_SECONDS = 1e-9
 @dataclass(frozen=True)
 class Site:
     """Where the workload's event is traced, and how a script reads its key and its string there."""
-    name: str
     title: str
     probe: str
     key: str
@@ -33,6 +35,10 @@ class Action:
     code: str
     check: Check
     ratio: float = 2
+    has_floor: bool = False
+
+
+EMPTY = Action("empty", "", "", total(0), has_floor=True)
 
 
 def actions(site: Site) -> list[Action]:
@@ -43,78 +49,78 @@ def actions(site: Site) -> list[Action]:
         Action("hist", "`hist()`", f"@ = hist({site.key});", counted),
         Action("comm", "`@[comm] = count()`", "@[comm] = count();", lines(rf"@\[load\]: {site.count}")),
         Action("sum", "1,024 keys with `sum()`", f"@[{site.key}] = sum(3);",
-               every(total(3 * site.count), lines(r"@\[\d+\]: \d+", KEYS))),
+               every(total(3 * site.count), lines(r"@\[\d+\]: \d+", KEYS)), has_floor=True),
         Action("chain", "five-hop pointer chain", f"if ({chain} != 0) {{ @ = count(); }}", counted),
-        Action("str", "`str()` key", f"@[str({site.string})] = count();", lines(rf"@\[{TEXT}\]: {site.count}")),
+        Action("str", "`str()` key", f"@[str({site.string})] = count();", lines(rf"@\[{TEXT}\]: {site.count}"),
+               has_floor=True),
         Action("latency", "latency by `tid`",
                "@start[tid] = nsecs; @ = hist(nsecs - @start[tid]); delete(@start[tid]);", counted),
-        Action("kstack", "`@[kstack] = count()`", "@[kstack] = count();", counted, 1),
-        Action("ustack", "`@[ustack] = count()`", "@[ustack] = count();", counted, 1),
+        Action("kstack", "`@[kstack] = count()`", "@[kstack] = count();", counted, 1, True),
+        Action("ustack", "`@[ustack] = count()`", "@[ustack] = count();", counted, 1, True),
     ]
 
 
-def event_time(site: Site, code: str, check: Check) -> Measure:
-    def measure(tool: Tool) -> Figure:
-        finished = run(tool, ["-e", f"{site.probe} {MINE} {{ {code} }}", "-c", events(site.count, KEYS)])
-        check(finished.output)
-        return Figure(finished.reported("ns") * 1e-9)
-    return measure
+@dataclass(frozen=True)
+class Sample:
+    """An event's time, as a multiple of an untraced call's, and that call's own in seconds."""
+    ratio: float
+    control: float
 
 
-def above(outcome: Outcome, empty: Outcome) -> Outcome:
-    if isinstance(outcome, str):
-        return outcome
-    if isinstance(empty, str):
-        return empty
-    if outcome.is_lower_bound or empty.is_lower_bound:
-        return "timed out"
-    return replace(outcome, seconds=max(outcome.seconds - empty.seconds, RESOLUTION_SECONDS))
+def sample(tool: Tool, site: Site, action: Action) -> Sample:
+    workload = f"{LOAD} timed {site.count} {KEYS}"
+    if tool == FLOOR:
+        finished = run(tool, [f"{tool.path}.bpf.o", site.probe.split(":")[0], action.name, *workload.split()])
+    else:
+        finished = run(tool, ["-e", f"{site.probe} {MINE} {{ {action.code} }}", "-c", workload])
+    (total(site.count * (action != EMPTY)) if tool == FLOOR else action.check)(finished.output)
+    return Sample(finished.reported("controls"), finished.reported("ns") * 1e-9)
 
 
-def costs(site: Site) -> Row:
+def added_times(bench: Bench, site: Site, wanted: Sequence[Action]) -> dict[str, Outcomes]:
+    """What each action adds to the same tool's empty action, and that one's whole time."""
+    samples: dict[tuple[str, Tool], list[Sample]] = defaultdict(list)
+    results: dict[str, Outcomes] = defaultdict(dict)
+    for _, action, tool in product(range(max(bench.runs, 3)), [EMPTY, *wanted], [*bench.tools, FLOOR]):
+        if tool == FLOOR and not action.has_floor:
+            continue
+        try:
+            samples[action.name, tool].append(sample(tool, site, action))
+        except (Failed, TimedOut) as failure:
+            results[action.name][tool] = str(failure) or "timed out"
+    control = statistics.median(each.control for taken in samples.values() for each in taken)
+    times = {key: statistics.median(each.ratio for each in taken) * control for key, taken in samples.items() if taken}
+    for (name, tool), seconds in times.items():
+        added = seconds - (times.get((EMPTY.name, tool), 0) if name != EMPTY.name else 0)
+        results[name].setdefault(tool, results[EMPTY.name][tool] if (EMPTY.name, tool) not in times
+                                 else Figure(max(added, RESOLUTION_SECONDS)))
+    return results
+
+
+def against_floor(action: Action, ours: Outcome, floor: Outcome) -> str:
+    title = "The same, against " + ("the bare helper" if action.name.endswith("stack") else "BPF by hand")
+    if isinstance(ours, str) or isinstance(floor, str):
+        return line(title, describe(ours), describe(floor), "", "", "FAILED")
+    excess = ours.seconds / floor.seconds - 1
+    return line(title, describe(ours), f"floor: {describe(floor)}", f"{excess:+.0%}", "within 15%",
+                verdict(excess <= 0.15))
+
+
+def costs(site: Site, name: str, wanted: Sequence[Action]) -> Row:
     def report(bench: Bench) -> Iterator[str]:
-        measures = [event_time(site, action.code, action.check) for action in actions(site)]
-        empty, *results = bench.compare_all([event_time(site, "", total(0)), *measures])
+        results = added_times(bench, site, wanted)
+        empty = results[EMPTY.name]
         peers = "; ".join(f"{tool.name}: {describe(empty[tool])}" for tool in bench.peers)
         yield line(f"{site.title}: the call with an empty action", describe(empty[bench.sonde]), peers)
-        for action, outcomes in zip(actions(site), results):
-            added = {tool: above(outcomes[tool], empty[tool]) for tool in outcomes}
-            yield comparison(f"{site.title}: {action.title}", bench, added, Goal(action.ratio))
-    return Row(site.name, report)
+        for action in wanted:
+            outcomes = results[action.name]
+            yield comparison(f"{site.title}: {action.title}", bench, outcomes, Goal(action.ratio))
+            if action.has_floor:
+                yield against_floor(action, outcomes[bench.sonde], outcomes[FLOOR])
+    return Row(name, report)
 
 
-def line_time(form: str, expected: str) -> Measure:
-    """The process's time for each line that reached the file."""
-    script = f'{EVENT} {MINE} {{ printf("%s %s\\n", comm, str(args->optval)); }}'
-
-    def measure(tool: Tool) -> Figure:
-        try:
-            finished = run(tool, ["-f", form, "-e", script, "-c", events(PRINTS)])
-        except TimedOut:
-            return Figure(tool.timeout / PRINTS, is_lower_bound=True)
-        printed = finished.output.count(expected)
-        if not 0 < printed <= PRINTS:
-            raise Failed(f"wrong output: {printed:,} lines")
-        return Figure(finished.seconds / printed, lost=PRINTS - printed)
-    return measure
-
-
-def printing(bench: Bench) -> Iterator[str]:
-    text = bench.compare(line_time("text", f"load {TEXT}\n"))
-    yield comparison("3,000,000 `printf`s, per line", bench, text,
-                     Goal(5, "none lost", lambda ours, _: not ours.lost))
-    json = bench.compare(line_time("json", f'{{"type": "printf", "data": "load {TEXT}\\n"}}\n'))
-    ours, plain = json[bench.sonde], text[bench.sonde]
-    peers = "; ".join(f"{tool.name}: {describe(json[tool])}" for tool in bench.peers)
-    ratio, result = "", "FAILED"
-    if isinstance(ours, Figure) and isinstance(plain, Figure) and not (ours.is_lower_bound or plain.is_lower_bound):
-        ratio = f"{ours.seconds / plain.seconds:.1f}x of text"
-        result = verdict(ours.seconds <= 2 * plain.seconds and not ours.lost)
-    yield line("The same as JSON", describe(ours), peers, ratio, "within 2x of text, none lost", result)
-
-
-ROWS = [
-    costs(Site("event", "Tracepoint", EVENT, "args->level", "args->optval", 500_000)),
-    Row("printf", printing),
-]
-VM_ROWS = [costs(Site("vm-event", "VM kprobe", KERNEL_EVENT, "arg1", "uptr(arg3)", 30_000))]
+TRACEPOINT = Site("Tracepoint", EVENT, "args->level", "args->optval", 200_000)
+KPROBE = Site("VM kprobe", KERNEL_EVENT, "arg1", "uptr(arg3)", 30_000)
+ROWS = [costs(TRACEPOINT, "event", actions(TRACEPOINT))]
+VM_ROWS = [costs(KPROBE, "vm-event", actions(KPROBE))]

@@ -201,9 +201,11 @@ int app_trace(App *app, Program *program, Epilogue *epilogue, void *context)
     diag_flush(&app->diagnostics, app->style);
     if (!session->quiet)
         output->format->attached(output, program->probe_count - run->refused);
+    if (!app->options.dry_run)
+        run_start(run);
+    output_make_room(output);
     if (app->options.dry_run)
         return 0;
-    run_start(run);
     bool passed = keep_running(app, run);
     run_stop(run);
     if (!output->format->is_for_machines)

@@ -4,7 +4,6 @@
 #include <ctype.h>
 
 #include "codegen/gen.h"
-#include "system/features.h"
 
 // More would make LLVM spill past the end of the stack.
 enum { MOST_IN_REGISTERS = 12 };
@@ -73,15 +72,13 @@ static void gen_body(Gen *gen, Unit *unit)
 
 static void guard(Gen *gen, const char *kfunc)
 {
-    if (gen->needs_guard && is_preemptible(gen) &&
-        feature_present(gen->system, FEATURE_PREEMPT_GUARD))
+    if (turns_preemption_off(gen))
         ir_call(gen, ir_function(gen, kfunc, 0), 0, NULL);
 }
 
 static void begin_body(Gen *gen)
 {
     gen->scratch_used = gen->scratch_size = 8; // the first word claims the frame
-    gen->needs_guard = false;
     gen->cookie = gen_home(gen, 8, true);
     gen->duration = gen_home(gen, 8, true);
     gen->returning = zeroed_home(gen, gen->instance->has_loops);
@@ -97,7 +94,7 @@ static void gen_program(Gen *gen, Unit *unit, bool is_entry)
     frame_begin(gen, &frame, is_entry ? unit->entry_function : unit->function, 1);
     frame.context = frame_parameter(gen, 0);
     frame.last_iteration = ir_block(gen);
-    Ref result = ir_cell(gen, word(gen, 0));
+    Ref result = ir_cell(gen, word(gen, mechanism->filters_perf));
     Block done = ir_block(gen), body = ir_block(gen);
     // An entry is recorded even before the probes are live, since its return may come after.
     Ref entering =
@@ -109,8 +106,8 @@ static void gen_program(Gen *gen, Unit *unit, bool is_entry)
         ir_goto_if(gen, entering ? ir_op(gen, LLVMAnd, dormant, ir_not(gen, entering)) : dormant,
                    done);
     }
-    Block before_setup = LLVMGetInsertBlock(gen->builder),
-          first_setup = frame.setup = ir_block(gen);
+    guard(gen, GUARD_BEGIN);
+    frame.setup = LLVMGetInsertBlock(gen->builder);
     ir_enter(gen, body);
     begin_body(gen);
     if (is_entry || entering) {
@@ -126,12 +123,10 @@ static void gen_program(Gen *gen, Unit *unit, bool is_entry)
         ir_store(gen, result, 0, ir_load(gen, home_address(gen, gen->result), 0));
     gen_release_scratch(gen);
     ir_end(gen, frame.last_iteration);
-    guard(gen, "bpf_preempt_enable");
+    guard(gen, GUARD_END);
     LLVMBuildBr(gen->builder, done);
-    // Only now is it known what the start of the program must do.
-    ir_enter(gen, before_setup);
-    guard(gen, "bpf_preempt_disable");
-    LLVMBuildBr(gen->builder, first_setup);
+    // Only now is it known whether the program starts by finding its scratch space.
+    unit->uses_scratch |= frame.scratch != NULL;
     ir_enter(gen, frame.setup);
     LLVMBuildBr(gen->builder, body);
     ir_enter(gen, done);

@@ -38,20 +38,23 @@ Ref frame_parameter(Gen *gen, unsigned index)
     return ir_pointer(gen, LLVMGetParam(gen->frame->function, index));
 }
 
-bool is_preemptible(const Gen *gen)
+bool turns_preemption_off(Gen *gen)
 {
-    return gen->site->mechanism->exclusion == EXCLUDES_TASKS;
+    return gen->site->mechanism->exclusion == EXCLUDES_NOTHING &&
+           feature_present(gen->system, FEATURE_PREEMPT_GUARD);
 }
 
 static bool shares_frames(Gen *gen)
 {
-    return is_preemptible(gen) && !feature_present(gen->system, FEATURE_PREEMPT_GUARD);
+    return is_preemptible(gen->site->mechanism) && !turns_preemption_off(gen);
 }
 
 Ref gen_cpu(Gen *gen)
 {
     uint64_t last = system_cpus(gen->system) - 1;
-    return ir_bounded(gen, ir_wrap(gen, HELPER0(gen, get_smp_processor_id), 32, false), last);
+    Ref cpu = HELPER0(gen, get_smp_processor_id);
+    return last & (last + 1) ? ir_bounded(gen, ir_wrap(gen, cpu, 32, false), last)
+                             : ir_opn(gen, LLVMAnd, cpu, last);
 }
 
 static Ref find_scratch(Gen *gen, Ref index)
@@ -61,7 +64,7 @@ static Ref find_scratch(Gen *gen, Ref index)
                       HELPER(gen, map_lookup_elem, storage_map(gen, gen->scratch_storage), key));
 }
 
-// Where preemption cannot be turned off, each run claims one of its CPU's frames by its first word.
+// Where preemption stays on, each run claims one of its CPU's frames by its first word.
 static Ref claim_scratch(Gen *gen, Block give_up)
 {
     Ref first = ir_opn(gen, LLVMMul, gen_cpu(gen), FRAMES_PER_CPU);
@@ -88,7 +91,6 @@ Ref gen_scratch(Gen *gen)
         return frame->scratch;
     Block here = LLVMGetInsertBlock(gen->builder);
     bool pooled = shares_frames(gen);
-    gen->needs_guard = true;
     gen->scratch_storage = gen_storage(
         gen, (Storage){"scratch", BPF_MAP_TYPE_ARRAY, 4, 0,
                        system_cpus(gen->system) * (pooled ? FRAMES_PER_CPU : 1), .per_load = true});
@@ -108,7 +110,7 @@ void gen_release_scratch(Gen *gen)
     gen->program->storages.at[gen->scratch_storage].value_size =
         round_up(MAX(gen->scratch_size, 8), 64);
     if (shares_frames(gen))
-        ir_store(gen, gen->frame->scratch, 0, word(gen, 0));
+        ir_store_shared(gen, gen->frame->scratch, 0, word(gen, 0));
 }
 
 static size_t take_scratch(Gen *gen, size_t size)
@@ -127,7 +129,6 @@ Ref gen_bytes(Gen *gen, size_t size)
         return ir_at(gen, gen_scratch(gen), take_scratch(gen, size));
     if (!frame->stack)
         frame->stack = ir_cell(gen, NULL); // frame_end sets its size
-    gen->needs_guard = true;               // from Linux 6.13, the stack may be per CPU too
     frame->stack_used += size;
     frame->stack_size = MAX(frame->stack_size, frame->stack_used);
     return ir_at(gen, frame->stack, frame->stack_used - size);

@@ -62,7 +62,6 @@ struct Gen {
     Frame *frame;
     size_t scratch_used, scratch_size;
     int scratch_storage, repeats;
-    bool needs_guard; // against preemption
     bool has_inline_loops;
     Home *cookie, *result, *returning, *duration, **saved;
     const Variable *fault; // is set when a read fails
@@ -89,6 +88,7 @@ Ref ir_load_sized(Gen *gen, Ref pointer, size_t offset, size_t size);
 Ref ir_load_shared(Gen *gen, Ref pointer, size_t offset, size_t size);
 void ir_store(Gen *gen, Ref pointer, size_t offset, Ref value);
 void ir_store_sized(Gen *gen, Ref pointer, size_t offset, Ref value, size_t size);
+void ir_store_shared(Gen *gen, Ref pointer, size_t offset, Ref value);
 Ref ir_atomic(Gen *gen, LLVMAtomicRMWBinOp op, Ref pointer, Ref value);
 // Returns whether it swapped.
 Ref ir_swap_if(Gen *gen, Ref pointer, Ref expected, Ref value);
@@ -99,11 +99,13 @@ Ref ir_as_number(Gen *gen, Ref value);
 Ref ir_intrinsic(Gen *gen, const char *name, Ref value);
 Ref ir_symbol(Gen *gen, const char *name);
 Ref ir_call(Gen *gen, Ref callee, size_t count, Ref *arguments);
+Ref ir_helper(Gen *gen, enum bpf_func_id helper, size_t count, Ref *arguments);
 Ref ir_function(Gen *gen, const char *name, size_t parameters);
 Ref ir_cell(Gen *gen, Ref initial);
 Block ir_block(Gen *gen);
 void ir_enter(Gen *gen, Block block);
-// Both leave the builder in a new block.
+// These leave the builder in a new block.
+void ir_return(Gen *gen, Ref value);
 void ir_goto(Gen *gen, Block target);
 void ir_goto_if(Gen *gen, Ref condition, Block target);
 // ir_if returns the block after the branch, which ir_end enters.
@@ -126,8 +128,8 @@ void ir_end_loop(Gen *gen, const Loop *loop);
         __VA_ARGS__ \
     }
 #define CALL(gen, callee, ...) ir_call(gen, callee, REFS(__VA_ARGS__))
-#define HELPER(gen, name, ...) CALL(gen, ir_pointer(gen, word(gen, BPF_FUNC_##name)), __VA_ARGS__)
-#define HELPER0(gen, name) ir_call(gen, ir_pointer(gen, word(gen, BPF_FUNC_##name)), 0, NULL)
+#define HELPER(gen, name, ...) ir_helper(gen, BPF_FUNC_##name, REFS(__VA_ARGS__))
+#define HELPER0(gen, name) ir_helper(gen, BPF_FUNC_##name, 0, NULL)
 
 // frames.c
 void frame_begin(Gen *gen, Frame *frame, const char *name, size_t parameters);
@@ -142,7 +144,7 @@ Home *gen_home(Gen *gen, size_t size, bool may_be_local);
 Ref home_address(Gen *gen, const Home *home);
 Ref variable_address(Gen *gen, const Variable *variable);
 void gen_release_scratch(Gen *gen);
-bool is_preemptible(const Gen *gen);
+bool turns_preemption_off(Gen *gen);
 
 // manifest.c
 int gen_storage(Gen *gen, Storage storage);
@@ -259,7 +261,6 @@ void gen_report_failure(Gen *gen, Ref result, const char *helper, Span span);
 // map_plan.c
 const MapPlan *map_plan(Gen *gen, const Map *map);
 
-bool map_writers_take_turns(Gen *gen, const Map *map);
 
 // maps.c
 typedef struct {
@@ -304,6 +305,13 @@ void count_contention(Gen *gen, const Key *key);
 // map_helpers.c: functions that are emitted once for each map, and take a hash key.
 typedef enum { MAP_FIND, MAP_OBTAIN, MAP_PUT, MAP_ERASE } MapHelper;
 Ref map_helper(Gen *gen, const Map *map, MapHelper which);
+
+// map_slots.c
+// This CPU's slots, or those that all share.
+Ref map_own_slots(Gen *gen, const MapPlan *plan);
+void map_aggregate(Gen *gen, const Key *key, const Aggregation *aggregation, Ref amount);
+// The start of a helper. It returns unless the key belongs in the hash tables.
+void map_try_shared_slots(Gen *gen, const MapPlan *plan, MapHelper which, Ref hash_key);
 
 // clause.c
 void gen_instance(Gen *gen, Instance *instance);

@@ -109,6 +109,12 @@ void ir_store(Gen *gen, Ref pointer, size_t offset, Ref value)
     ir_store_sized(gen, pointer, offset, value, 8);
 }
 
+void ir_store_shared(Gen *gen, Ref pointer, size_t offset, Ref value)
+{
+    ir_store(gen, pointer, offset, value);
+    LLVMSetVolatile(LLVMGetLastInstruction(LLVMGetInsertBlock(gen->builder)), true);
+}
+
 Ref ir_atomic(Gen *gen, LLVMAtomicRMWBinOp op, Ref pointer, Ref value)
 {
     return LLVMBuildAtomicRMW(gen->builder, op, pointer, value,
@@ -175,14 +181,34 @@ Ref ir_call(Gen *gen, Ref callee, size_t count, Ref *arguments)
     return LLVMBuildCall2(gen->builder, function_type(gen, count), callee, arguments, count, "");
 }
 
+static LLVMAttributeRef attribute(Gen *gen, const char *name)
+{
+    return LLVMCreateEnumAttribute(gen->llvm, LLVMGetEnumAttributeKindForName(name, strlen(name)),
+                                   0);
+}
+
+static bool answers_alike_all_run(enum bpf_func_id helper)
+{
+    return helper == BPF_FUNC_get_current_pid_tgid || helper == BPF_FUNC_get_current_task ||
+           helper == BPF_FUNC_get_current_task_btf || helper == BPF_FUNC_get_smp_processor_id ||
+           helper == BPF_FUNC_get_current_uid_gid || helper == BPF_FUNC_get_attach_cookie;
+}
+
+Ref ir_helper(Gen *gen, enum bpf_func_id helper, size_t count, Ref *arguments)
+{
+    Ref call = ir_call(gen, ir_pointer(gen, word(gen, helper)), count, arguments);
+    // LLVM merges calls that it believes touch no memory.
+    if (answers_alike_all_run(helper))
+        LLVMAddCallSiteAttribute(call, LLVMAttributeFunctionIndex, attribute(gen, "memory"));
+    return call;
+}
+
 Ref ir_function(Gen *gen, const char *name, size_t parameters)
 {
     Ref function = LLVMGetNamedFunction(gen->module, name);
     if (!function) {
         function = LLVMAddFunction(gen->module, name, function_type(gen, parameters));
-        unsigned nounwind = LLVMGetEnumAttributeKindForName("nounwind", strlen("nounwind"));
-        LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
-                                LLVMCreateEnumAttribute(gen->llvm, nounwind, 0));
+        LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex, attribute(gen, "nounwind"));
     }
     return function;
 }
@@ -207,6 +233,12 @@ Block ir_block(Gen *gen)
 void ir_enter(Gen *gen, Block block)
 {
     LLVMPositionBuilderAtEnd(gen->builder, block);
+}
+
+void ir_return(Gen *gen, Ref value)
+{
+    LLVMBuildRet(gen->builder, ir_word(gen, value));
+    ir_enter(gen, ir_block(gen));
 }
 
 void ir_goto(Gen *gen, Block target)

@@ -13,8 +13,8 @@ static Ref spilled(Gen *gen, const MapPlan *plan)
 static void return_if(Gen *gen, Ref condition, Ref value)
 {
     Block after = ir_if(gen, condition);
-    LLVMBuildRet(gen->builder, ir_word(gen, value));
-    ir_enter(gen, after);
+    ir_return(gen, value);
+    ir_end(gen, after);
 }
 
 static void count_key(Gen *gen, const MapPlan *plan, Ref key, int change)
@@ -141,8 +141,8 @@ static void return_if_erased(Gen *gen, const MapPlan *plan, int storage, Ref key
         gen, ir_not(gen, ir_wrap(gen, HELPER(gen, map_delete_elem, storage_map(gen, storage), key),
                                  32, true)));
     count_key(gen, plan, key, -1);
-    LLVMBuildRet(gen->builder, word(gen, 1));
-    ir_enter(gen, after);
+    ir_return(gen, word(gen, 1));
+    ir_end(gen, after);
 }
 
 static Ref emit_erase(Gen *gen, const MapPlan *plan, Ref key)
@@ -166,6 +166,8 @@ Ref map_helper(Gen *gen, const Map *map, MapHelper which)
     Frame frame;
     frame_begin(gen, &frame, name, which == MAP_OBTAIN || which == MAP_PUT ? 2 : 1);
     Ref key = frame_parameter(gen, 0), result = word(gen, 0);
+    if (has_shared_slots(plan))
+        map_try_shared_slots(gen, plan, which, key);
     if (which == MAP_FIND)
         return_if_found(gen, plan, key);
     else if (which == MAP_ERASE)

@@ -2,31 +2,34 @@
 #include <sys/param.h>
 
 #include "codegen/gen.h"
-#include "system/features.h"
 
 enum {
     RESERVED_KEYS = 4096, // preallocated, so that they can be added with interrupts off
     USUAL_KEYS = 1 << 18, // in the overflow, which allocates as it grows
     RESERVE_BYTES = 4 << 20,
     OVERFLOW_BYTES = 512 << 20,
-    MOST_SLOTS = 4096,
+    MOST_OWN_SLOTS = 4096,
+    MOST_SHARED_SLOTS = 16384,
     SLOT_BYTES_PER_CPU = 256 << 10,
     SLOT_BYTES = 16 << 20,
     WAITING_GENERATIONS = 2048,
 };
 
-// Plain adds to a per-CPU slot need a map that only user space reads, and writers that take turns.
-static bool suits_slots(Gen *gen, const Map *map)
+// A value can be spread over the CPUs if only user space reads it.
+static bool suits_own_slots(Gen *gen, const Map *map)
 {
     return map->value->kind == TY_AGGREGATE && map->value->max_words != CANNOT_MERGE &&
            !(map->uses & (USE_READ | USE_COUNT)) && !map->evicts && !gen->options->interactive;
 }
 
-bool map_writers_take_turns(Gen *gen, const Map *map)
+// A deleted key's slot keeps its old value, which only a plain assignment replaces.
+static bool suits_shared_slots(const Map *map, const MapPlan *plan)
 {
-    return !map->has_rival_writers &&
-           (!map->has_task_writers || feature_present(gen->system, FEATURE_PREEMPT_GUARD));
+    return plan->slot_size == 3 * 8 && !plan->has_generations && !plan->capacity &&
+           !(map->uses & (USE_COUNT | USE_WALK)) &&
+           !(map->uses & USE_DELETE && map->uses & USE_UPDATE);
 }
+
 
 static uint64_t most_keys(Gen *gen, const Map *map, const MapPlan *plan)
 {
@@ -57,26 +60,32 @@ static void plan_hashes(Gen *gen, const Map *map, MapPlan *plan, uint64_t keys)
     plan->overflow = hash.entries ? gen_storage(gen, hash) : NO_STORAGE;
 }
 
-static uint32_t count_slots(Gen *gen, const Map *map, const MapPlan *plan, uint64_t keys)
+// The largest power of two that is no more than this, and at least 2.
+static uint32_t whole_pairs(uint64_t most)
+{
+    return 1U << (63 - __builtin_clzll(most | 2));
+}
+
+static uint32_t count_own_slots(Gen *gen, const Map *map, const MapPlan *plan, uint64_t keys)
 {
     // A map without keys has one generation in use, and a few waiting to be printed.
-    uint64_t wanted = map->key ? MIN(MOST_SLOTS, keys * 4) : 16;
+    uint64_t wanted = map->key ? MIN(MOST_OWN_SLOTS, keys * 4) : 16;
     uint64_t affordable =
         MIN(SLOT_BYTES_PER_CPU, SLOT_BYTES / system_cpus(gen->system)) / plan->slot_size;
-    uint32_t slots = 2;
-    while (slots * 2ULL <= MIN(wanted, affordable))
-        slots *= 2;
-    return affordable >= 4 && map->last_writer && map_writers_take_turns(gen, map) ? slots : 0;
+    return affordable >= 4 && map->last_writer ? whole_pairs(MIN(wanted, affordable)) : 0;
 }
 
 static void plan_storage(Gen *gen, const Map *map, MapPlan *plan)
 {
-    bool per_cpu = suits_slots(gen, map);
+    bool per_cpu = suits_own_slots(gen, map);
     plan->slots = 1;
     if (plan->hash_key_size) {
         uint64_t keys = most_keys(gen, map, plan);
         plan_hashes(gen, map, plan, keys);
-        plan->slots = per_cpu ? count_slots(gen, map, plan, keys) : 0;
+        plan->slots = per_cpu ? count_own_slots(gen, map, plan, keys) : 0;
+        per_cpu = plan->slots;
+        if (!per_cpu && suits_shared_slots(map, plan))
+            plan->slots = whole_pairs(MIN(MOST_SHARED_SLOTS, keys * 4)) + 2; // key 0 has its own
     }
     size_t size = (size_t)plan->slots * plan->slot_size;
     plan->cpu_stride = per_cpu ? round_up(size, 64) : 0;

@@ -87,19 +87,12 @@ static Key element_key(Gen *gen, const Expr *element)
                    element->span);
 }
 
-static Ref own_slots(Gen *gen, const MapPlan *plan)
-{
-    Ref slots = map_header(gen, plan, sizeof(MapHeader));
-    return plan->cpu_stride
-               ? ir_index(gen, slots, ir_opn(gen, LLVMMul, gen_cpu(gen), plan->cpu_stride))
-               : slots;
-}
 
 Ref map_find(Gen *gen, const Key *key)
 {
     if (key->hash_key)
         return ir_pointer(gen, CALL(gen, map_helper(gen, key->map, MAP_FIND), key->hash_key));
-    Ref slot = own_slots(gen, key->plan);
+    Ref slot = map_own_slots(gen, key->plan);
     return ir_choose(gen, ir_nonzero(gen, ir_load_shared(gen, slot, 0, 8)), ir_at(gen, slot, 8),
                      LLVMConstNull(gen->pointer));
 }
@@ -109,8 +102,8 @@ Ref map_obtain(Gen *gen, const Key *key)
     if (key->hash_key)
         return ir_pointer(gen, CALL(gen, map_helper(gen, key->map, MAP_OBTAIN), key->hash_key,
                                     key->entry ? key->entry : word(gen, 0)));
-    Ref slot = own_slots(gen, key->plan);
-    ir_store(gen, slot, 0, word(gen, 1));
+    Ref slot = map_own_slots(gen, key->plan);
+    ir_store(gen, slot, 0, word(gen, SLOT_FULL));
     return ir_at(gen, slot, 8);
 }
 
@@ -118,7 +111,7 @@ Ref map_erase(Gen *gen, const Key *key)
 {
     if (key->hash_key)
         return CALL(gen, map_helper(gen, key->map, MAP_ERASE), key->hash_key);
-    Ref slot = own_slots(gen, key->plan), was_there = ir_load_shared(gen, slot, 0, 8);
+    Ref slot = map_own_slots(gen, key->plan), was_there = ir_load_shared(gen, slot, 0, 8);
     gen_zero_bytes(gen, slot, key->plan->slot_size);
     return was_there;
 }
@@ -182,75 +175,13 @@ void cell_max(Gen *gen, Cell cell, size_t index, Ref value)
     ir_end(gen, done);
 }
 
-static Ref slot_differs(Gen *gen, const Key *key, Ref slot)
-{
-    Ref difference = ir_opn(gen, LLVMXor, ir_load(gen, slot, 0), 1);
-    for (size_t at = 0; at < key->plan->hash_key_size; at += 8)
-        difference =
-            ir_op(gen, LLVMOr, difference,
-                  ir_op(gen, LLVMXor, ir_load(gen, slot, 8 + at), ir_load(gen, key->hash_key, at)));
-    return ir_nonzero(gen, difference);
-}
-
-// A key can be in either slot of one pair of this CPU's table.
-static Ref slot_pair(Gen *gen, const Key *key)
-{
-    const MapPlan *plan = key->plan;
-    Ref hash = word(gen, 0);
-    for (size_t at = 0; at < plan->hash_key_size; at += 8)
-        hash =
-            ir_opn(gen, LLVMMul,
-                   ir_op(gen, LLVMXor, ir_op(gen, LLVMXor, hash, ir_opn(gen, LLVMLShr, hash, 32)),
-                         ir_load(gen, key->hash_key, at)),
-                   0x9e3779b97f4a7c15);
-    Ref pair = plan->slots > 2 ? ir_opn(gen, LLVMLShr, hash, 64 - __builtin_ctz(plan->slots / 2))
-                               : word(gen, 0);
-    return ir_index(gen, own_slots(gen, plan), ir_opn(gen, LLVMMul, pair, 2ULL * plan->slot_size));
-}
-
-// The runtime reads the table while it is in use, so the slot is marked last.
-static void claim_if_free(Gen *gen, const Key *key, Ref slot, Block done)
-{
-    Block taken = ir_if(gen, ir_not(gen, ir_load_shared(gen, slot, 0, 8)));
-    gen_copy_bytes(gen, ir_at(gen, slot, 8), key->hash_key, key->plan->hash_key_size);
-    ir_atomic(gen, LLVMAtomicRMWBinOpXchg, slot, word(gen, 1));
-    ir_goto(gen, done);
-    ir_end(gen, taken);
-}
-
-// The kernel's hash table has every key. The per-CPU table in front of it takes the updates of
-// those that have found a slot there, with no helper call and no atomic instruction.
-static void aggregate(Gen *gen, const Key *key, const Aggregation *aggregation, Ref amount)
-{
-    const MapPlan *plan = key->plan;
-    bool has_table = plan->hash_key_size && plan->slots;
-    bool is_own = plan->cpu_stride && map_writers_take_turns(gen, key->map);
-    Ref pair = has_table ? slot_pair(gen, key) : NULL;
-    Block done = ir_block(gen);
-    gen->needs_guard |= is_own;
-    for (size_t i = 0; has_table && i < 2; i++) {
-        Ref slot = ir_at(gen, pair, i * plan->slot_size);
-        Block missed = ir_if(gen, ir_not(gen, slot_differs(gen, key, slot)));
-        aggregation->update(gen, plan->value,
-                            (Cell){ir_at(gen, slot, 8 + plan->hash_key_size), false, key}, amount);
-        ir_goto(gen, done);
-        ir_end(gen, missed);
-    }
-    Ref value = map_obtain(gen, key);
-    if (key->hash_key)
-        ir_goto_if(gen, ir_not(gen, value), done);
-    aggregation->update(gen, plan->value, (Cell){value, key->hash_key || !is_own, key}, amount);
-    for (size_t i = 0; has_table && i < 2; i++)
-        claim_if_free(gen, key, ir_at(gen, pair, i * plan->slot_size), done);
-    ir_end(gen, done);
-}
 
 void gen_assign_element(Gen *gen, const Expr *element, const Expr *value)
 {
     if (value->type->kind == TY_AGGREGATE) {
         Ref amount = value->builtin->emit(gen, value).ref;
         Key key = element_key(gen, element);
-        aggregate(gen, &key, value->builtin->aggregation, amount);
+        map_aggregate(gen, &key, value->builtin->aggregation, amount);
         return;
     }
     Ref stored = gen_temporary(gen, value->type);

@@ -13,6 +13,7 @@ struct Attacher {
     pid_t pid, child; // from -p and -c, or 0
     bool needs_cookies;
     Descriptors links;
+    size_t left_to_kernel;
     const char *failure; // says more than the errno does
 };
 

@@ -9,18 +9,57 @@
 #include "system/features.h"
 #include "system/kallsyms.h"
 
-// Calls that can be waiting to return, in the functions of one link.
-enum { PENDING_RETURNS = 8192 };
+enum {
+    PENDING_RETURNS = 8192, // calls that can be waiting to return, in the functions of one link
+    LONGEST_LANDING_PAD = 5,
+    MOST_ASKED_SINGLY = 2000, // past this, reading all of kallsyms is quicker
+};
 
 // The kernel finds a cookie by the function's own address, which with IBT is not its ftrace call's.
-static uint64_t link_address(Attacher *attacher, const Site *site)
+// `guess` is that of some symbol of this name, or 0.
+static uint64_t link_address(Attacher *attacher, const Site *site, uint64_t guess)
 {
     const KernelSymbol *symbol = NULL;
     if (!site->address)
         symbol = kallsyms_find(attacher->system, site->module, site->function, NULL);
+    else if (site->address - guess < LONGEST_LANDING_PAD)
+        return guess;
     else if (attacher->needs_cookies)
         symbol = kallsyms_at(attacher->system, site->address);
     return symbol ? symbol->address : site->address;
+}
+
+static uint64_t *find_addresses(Attacher *attacher, Site *const *sites, size_t count, size_t room)
+{
+    uint64_t *addresses = arena_alloc(attacher->arena, room * sizeof *addresses);
+    Strings names = {0};
+    for (size_t i = 0; i < count; i++)
+        PUSH(attacher->arena, names, sites[i]->function);
+    if (attacher->needs_cookies && count <= MOST_ASKED_SINGLY)
+        kernel_addresses(names.at, count, addresses);
+    for (size_t i = 0; i < room; i++)
+        addresses[i] = i < count ? link_address(attacher, sites[i], addresses[i]) : addresses[0];
+    return addresses;
+}
+
+static const char *why_untraceable(System *system, Arena *arena, const char *name)
+{
+    return arena_printf(arena, "'%s' is not a kernel function that can be traced; %s", name,
+                        kallsyms_find(system, NULL, name, NULL)
+                            ? "it is there, but closed to tracing"
+                            : "if it is in the source, it may have been inlined");
+}
+
+// A function that was named exactly has not been looked for in the list of traceable ones.
+static int explain_refusal(Attacher *attacher, const Site *site, int error)
+{
+    if (!error || !site->is_exact || site->number)
+        return error;
+    EACH (function, *kernel_functions(attacher->system))
+        if (same(function->name, site->function))
+            return error;
+    attacher->failure = why_untraceable(attacher->system, attacher->arena, site->function);
+    return error;
 }
 
 // Before "fprobe: Rewrite fprobe on function-graph tracer", a link has room for two pending
@@ -37,12 +76,10 @@ static int link_multi(Attacher *attacher, int program, Site *const *sites, size_
 {
     bool waits = is_return || attach_type == ATTACH_KPROBE_SESSION;
     size_t total = waits ? addresses_for_returns(attacher->system, count) : count;
-    unsigned long *addresses = arena_alloc(attacher->arena, total * sizeof *addresses);
-    __u64 *cookies = arena_alloc(attacher->arena, total * sizeof *cookies);
-    for (size_t i = 0; i < total; i++) {
-        addresses[i] = i < count ? link_address(attacher, sites[i]) : addresses[0];
+    const uint64_t *addresses = find_addresses(attacher, sites, count, total);
+    uint64_t *cookies = arena_alloc(attacher->arena, total * sizeof *cookies);
+    for (size_t i = 0; i < total; i++)
         cookies[i] = sites[i < count ? i : 0]->cookie;
-    }
     // libbpf 1.1 passes these options on for one attach type only, so the call is made directly.
     union bpf_attr request;
     memset(&request, 0, sizeof request);
@@ -52,7 +89,8 @@ static int link_multi(Attacher *attacher, int program, Site *const *sites, size_
     request.link_create.kprobe_multi.cnt = total;
     request.link_create.kprobe_multi.addrs = (uintptr_t)addresses;
     request.link_create.kprobe_multi.cookies = attacher->needs_cookies ? (uintptr_t)cookies : 0;
-    return attacher_keep(attacher, link_create(&request, sizeof request));
+    return explain_refusal(attacher, sites[0],
+                           attacher_keep(attacher, link_create(&request, sizeof request)));
 }
 
 static int attach_multi(Attacher *attacher, int program, Site *const *sites, size_t count)
@@ -88,7 +126,7 @@ static int link_single(Attacher *attacher, int program, const Site *site, bool i
     int error = attach_perf_event(attacher, program, attr, -1, 0, site->cookie);
     if (error == -EILSEQ)
         attacher->failure = "that offset is inside an instruction";
-    return error;
+    return explain_refusal(attacher, site, error);
 }
 
 static int attach_single(Attacher *attacher, int program, Site *const *sites, size_t count UNUSED)
@@ -225,11 +263,7 @@ static void explain_missing(Finder *finder, const char *name)
             nearest = (Nearest){name, function->name, 1};
         nearest_consider(&nearest, function->name);
     }
-    finder->missing =
-        arena_printf(finder->arena, "'%s' is not a kernel function that can be traced; %s", name,
-                     kallsyms_find(finder->system, NULL, name, NULL)
-                         ? "it is there, but closed to tracing"
-                         : "if it is in the source, it may have been inlined");
+    finder->missing = why_untraceable(finder->system, finder->arena, name);
     if (nearest.best)
         finder->hint = arena_printf(finder->arena, "did you mean '%s'?", nearest.best);
 }
@@ -250,8 +284,14 @@ static void find_address(Finder *finder, uint64_t address)
 static void add_matches(Finder *finder, const Mechanism *mechanism, const char *pattern,
                         const char *suffix)
 {
+    System *system = finder->system;
     const char *module = finder->parts.count > 1 ? finder_part(finder, 0) : "*";
-    EACH (function, *kernel_functions(finder->system)) {
+    KernelSymbol sole = {.name = pattern};
+    if (finder->is_exact && !finder->listing && mechanism->has_registers &&
+        !system->kernel_functions && !system->function_list)
+        sole.address = kernel_sole_function(system, pattern);
+    KernelFunctions candidates = sole.address ? (KernelFunctions){&sole, 1} : *kernel_functions(system);
+    EACH (function, candidates) {
         if (!wildcard_match(pattern, function->name) ||
             !wildcard_match(module, function->module ? function->module : "vmlinux"))
             continue;

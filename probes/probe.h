@@ -85,7 +85,8 @@ static inline bool fires_while_live(Trigger trigger)
 typedef enum {
     EXCLUDES_ITSELF,
     EXCLUDES_TRACING, // the kernel runs one kprobe, tracepoint or perf event program at a time
-    EXCLUDES_TASKS,   // runs in task context, and is safe from others once preemption is off
+    EXCLUDES_LOOSELY, // can be preempted; so far the kernel then skips it, but does not promise to
+    EXCLUDES_NOTHING, // can be preempted, even by itself
 } Exclusion;
 
 typedef enum {
@@ -103,6 +104,7 @@ struct Mechanism {
     bool has_registers;     // the context starts with a struct pt_regs
     bool has_typed_context; // the verifier knows the kernel types of the context's pointers
     bool is_multi;          // one link serves many sites
+    bool filters_perf;      // unless the program returns 1, other perf users lose the event
     bool is_return, is_session;
     bool newest_first;      // of two programs on one site, the one attached later runs first
     const Mechanism *entry; // catches the entry, for a return probe that needs it
@@ -116,6 +118,11 @@ struct Mechanism {
     // Returns 0 or a negative errno.
     int (*attach)(Attacher *attacher, int program, Site *const *sites, size_t count);
 };
+
+static inline bool is_preemptible(const Mechanism *mechanism)
+{
+    return mechanism->exclusion >= EXCLUDES_LOOSELY;
+}
 
 struct Provider {
     const char *name;

@@ -26,7 +26,7 @@ static int attach_perf(Attacher *attacher, int program, Site *const *sites, size
     PerfEvent event;
     attacher->failure =
         perf_event_parse(attacher->system, attacher->arena, sites[0]->detail, &event);
-    event.attr.sample_period = 1;
+    event.attr.disabled = true; // the program runs all the same, and the kernel counts nothing
     return attacher->failure
                ? -1
                : attach_perf_event(attacher, program, event.attr, -1, 0, sites[0]->cookie);
@@ -39,11 +39,11 @@ static int attach_syscalls(Attacher *attacher, int program, Site *const *sites, 
 }
 
 #define PERF \
-    .program_type = BPF_PROG_TYPE_TRACEPOINT, .cookie = COOKIE_FROM_LINK, .attach = attach_perf
+    .program_type = BPF_PROG_TYPE_TRACEPOINT, .cookie = COOKIE_FROM_LINK, .filters_perf = true, .attach = attach_perf
 
 static const Mechanism perf_event = {PERF, .exclusion = EXCLUDES_TRACING};
 // From Linux 7.2, a program on a syscall tracepoint can be preempted.
-static const Mechanism perf_syscall = {PERF, .exclusion = EXCLUDES_TASKS};
+static const Mechanism perf_syscall = {PERF, .exclusion = EXCLUDES_LOOSELY};
 
 static const Mechanism *perf_if_better(System *system, const Site *site, unsigned needs,
                                        size_t siblings)
@@ -58,7 +58,7 @@ static const Mechanism *perf_if_better(System *system, const Site *site, unsigne
 
 #define RAW .program_type = BPF_PROG_TYPE_RAW_TRACEPOINT, .replacement = perf_if_better
 #define RAW_SYSCALLS \
-    RAW, .exclusion = EXCLUDES_TASKS, .cookie = COOKIE_FROM_SYSCALL, .is_multi = true, \
+    RAW, .exclusion = EXCLUDES_LOOSELY, .cookie = COOKIE_FROM_SYSCALL, .is_multi = true, \
         .attach = attach_syscalls
 
 static const Mechanism raw_event = {RAW, .attach = attach_raw_tracepoint};

@@ -24,3 +24,6 @@ typedef struct {
 // The data sections of imported objects become further storages of the program.
 Linker *linker_new(System *system, Arena *arena, Program *program);
 bool link_program(Linker *linker, const char *function, Linked *linked, Diagnostics *diagnostics);
+
+// guard.c
+void drop_guard_if_stack_is_small(System *system, Linked *linked);

@@ -167,6 +167,8 @@ static bool prepare(Image *image, Linker *linker)
 {
     if (!link_program(linker, image->name, &image->linked, image->run->session->diagnostics))
         return false;
+    if (!image->unit->uses_scratch)
+        drop_guard_if_stack_is_small(image->run->session->system, &image->linked);
     describe_functions(image);
     return true;
 }

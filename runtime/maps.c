@@ -51,6 +51,11 @@ static uint64_t *slot_at(const MapStore *store, size_t index)
                         index % plan->slots * plan->slot_size);
 }
 
+static bool is_full(const uint64_t *slot)
+{
+    return __atomic_load_n(slot, __ATOMIC_ACQUIRE) == SLOT_FULL;
+}
+
 MapView map_view(const MapStore *store)
 {
     return (MapView){store->plan.name, store->plan.key, store->plan.value, store->plan.key_names};
@@ -63,7 +68,7 @@ static Table read_slots(Arena *arena, const MapStore *store, uint64_t generation
     Table merged = {0};
     for (size_t i = 0; i < slot_count(store); i++) {
         const uint64_t *slot = slot_at(store, i), *value = slot + 1 + plan->hash_key_size / 8;
-        if (!__atomic_load_n(slot, __ATOMIC_ACQUIRE) ||
+        if (!is_full(slot) ||
             generation_of(plan, (const char *)(slot + 1)) != generation)
             continue;
         void **place = table_place_bytes(arena, &merged, slot + 1, plan->hash_key_size);
@@ -73,6 +78,15 @@ static Table read_slots(Arena *arena, const MapStore *store, uint64_t generation
             *place = arena_copy(arena, value, plan->value_size);
     }
     return merged;
+}
+
+static void add_shared_rows(Arena *arena, const MapStore *store, MapView *view)
+{
+    for (size_t i = 0; i < slot_count(store); i++) {
+        const uint64_t *slot = slot_at(store, i);
+        if (is_full(slot))
+            PUSH(arena, view->rows, {(const char *)(slot + 1), NEW(arena, uint64_t, slot[2]), 0});
+    }
 }
 
 static void add_rows(Arena *arena, const MapStore *store, int fd, uint64_t generation,
@@ -116,9 +130,14 @@ static void add_rows(Arena *arena, const MapStore *store, int fd, uint64_t gener
 
 MapView map_read(Arena *arena, MapStore *store, uint64_t generation)
 {
+    const MapPlan *plan = &store->plan;
     MapView view = map_view(store);
-    Table earlier[] = {read_slots(arena, store, generation), {0}}; // the slots, and the reserve
-    if (store->plan.hash_key_size) {
+    Table earlier[2] = {0}; // the CPUs' own slots, and the reserve
+    if (has_shared_slots(plan))
+        add_shared_rows(arena, store, &view);
+    else
+        earlier[0] = read_slots(arena, store, generation);
+    if (plan->hash_key_size) {
         add_rows(arena, store, store->reserve, generation, earlier, &view);
         add_rows(arena, store, store->overflow, generation, earlier, &view);
     } else if (earlier[0].count) {
@@ -169,10 +188,10 @@ void map_reap(MapStore *store, uint64_t generation, bool keep_keys)
     const MapPlan *plan = &store->plan;
     for (size_t i = 0; i < slot_count(store); i++) {
         uint64_t *slot = slot_at(store, i);
-        if (!*slot || generation_of(plan, (const char *)(slot + 1)) > generation)
+        if (!is_full(slot) || generation_of(plan, (const char *)(slot + 1)) > generation)
             continue;
         memset(slot + 1 + plan->hash_key_size / 8, 0, plan->value_size);
-        __atomic_store_n(slot, keep_keys && !plan->hash_key_size, __ATOMIC_RELEASE);
+        __atomic_store_n(slot, keep_keys && (!plan->hash_key_size || has_shared_slots(plan)), __ATOMIC_RELEASE);
     }
     Arena *arena = arena_new();
     Batches reserve = read_batches(arena, store, store->reserve),

@@ -106,6 +106,8 @@ void output_make_room(Output *output)
 {
     if (output->make_room)
         output->make_room(output->context);
+    write_all(STDERR_FILENO, output->banner.bytes, output->banner.length);
+    text_free(&output->banner);
 }
 
 void output_flush(Output *output)
@@ -155,6 +157,7 @@ void output_finish(Output *output)
 void output_close(Output *output)
 {
     output_flush(output);
+    text_free(&output->banner);
     text_free(&output->pending);
     text_free(&output->scratch);
     text_free(&output->stacks);

@@ -61,6 +61,7 @@ struct Output {
     bool has_colour, ends_mid_line;
     bool is_held; // nothing is written while this is set
     Text pending, scratch;
+    Text banner; // people start their work when they see it, so it waits until the probes are live
     Text stacks; // what a flame graph is drawn from at the end
     size_t errors_printed;
 

@@ -12,6 +12,8 @@
 #define STORAGE_SYMBOL "storage."
 #define DATA_SYMBOL "data."
 #define COOKIE_SYMBOL "site.cookie"
+#define GUARD_BEGIN "bpf_preempt_disable"
+#define GUARD_END "bpf_preempt_enable"
 
 // A kernel map.
 typedef struct {
@@ -46,6 +48,9 @@ typedef struct {
     uint64_t counts[8]; // of keys, by generation
 } MapHeader;
 
+// A slot's first word.
+enum { SLOT_EMPTY, SLOT_FULL, SLOT_CLAIMED };
+
 // How one @map is stored. docs/architecture.md has the reasons.
 typedef struct {
     const char *name;
@@ -59,6 +64,12 @@ typedef struct {
     bool has_generations, is_counted, is_observed;
     bool has_digest; // the hash key is a digest, and the key itself follows the value
 } MapPlan;
+
+// Whether keys live in the slots instead of the hash tables. A CPU's own slots only gather updates.
+static inline bool has_shared_slots(const MapPlan *plan)
+{
+    return plan->hash_key_size && plan->slots && !plan->cpu_stride;
+}
 
 typedef struct {
     const Type *type;
@@ -105,7 +116,7 @@ typedef struct {
     Sites sites;
     size_t clause;
     Span span, whole; // of the clause's probes, and of all of it
-    bool uses_cookie;
+    bool uses_cookie, uses_scratch;
     int hit_counter; // or -1
 } Unit;
 

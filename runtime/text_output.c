@@ -88,9 +88,7 @@ static void say(Output *output, Text *text)
 
 static void attached(Output *output, size_t probes)
 {
-    Text text = {0};
-    text_printf(&text, "Attached %zu probe%s\n", probes, probes == 1 ? "" : "s");
-    say(output, &text);
+    text_printf(&output->banner, "Attached %zu probe%s\n", probes, probes == 1 ? "" : "s");
 }
 
 static void remark(Output *output, const Diagnostic *diagnostic, const char *helper UNUSED,

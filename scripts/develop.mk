@@ -1,10 +1,11 @@
 # Targets that install what they need, and then check or measure the project.
-.PHONY: demo test lint format bench fuzz sanitized test-programs
+.PHONY: demo test lint format bench fuzz sanitized test-programs bench-programs
 
 JOBS := -j$(shell nproc)
 SUBMAKE := $(MAKE) --no-print-directory -s $(JOBS)
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
-C_FILES := $(wildcard $(FOLDERS:=/*.[ch]) tests/*/*.c bench/*.c examples/*.c)
+COMPILE_BPF = $(CLANG) -target bpf -O2 -g -idirafter /usr/include/$(shell $(CC) -dumpmachine) -c
+C_FILES := $(wildcard $(FOLDERS:=/*.[ch]) tests/*/*.c bench/*.[ch] examples/*.c)
 TIDY_FILES := $(SOURCES) $(wildcard tests/programs/*.c tests/unit/*.c tests/fuzz/*.c bench/*.c)
 SHELL_FILES := .ci/run $(filter-out %.mk,$(wildcard scripts/*)) packaging/completion.bash
 
@@ -26,7 +27,7 @@ test-programs: $(addprefix $(BUILD)/tests/,workload shop shop-plain object.o)
 
 $(BUILD)/tests/object.o: tests/bpf/object.c
 	@mkdir -p $(@D)
-	$(CLANG) -target bpf -O2 -g -Icli -idirafter /usr/include/$(shell $(CC) -dumpmachine) -c -o $@ $<
+	$(COMPILE_BPF) -Icli -o $@ $<
 
 $(BUILD)/tests/workload: tests/programs/workload.c
 	@mkdir -p $(@D)
@@ -67,8 +68,18 @@ format:
 BPFTRACE ?= bpftrace
 bench:
 	@scripts/setup build vm bench
-	@$(SUBMAKE) all $(BUILD)/bench/load
+	@$(SUBMAKE) all bench-programs
 	@bench/run.py --rows '$(ROWS)' $(if $(TOOLS),--tools $(TOOLS)) $(BPFTRACE)
+
+bench-programs: $(addprefix $(BUILD)/bench/,load floor floor.bpf.o)
+
+$(BUILD)/bench/floor: bench/floor.c bench/floor.h
+	@mkdir -p $(@D)
+	$(CC) -D_GNU_SOURCE -iquote . $(WARNINGS) -O1 -o $@ $< -lbpf
+
+$(BUILD)/bench/floor.bpf.o: bench/floor.bpf.c bench/floor.h
+	@mkdir -p $(@D)
+	$(COMPILE_BPF) -iquote . -o $@ $<
 
 $(BUILD)/bench/load: bench/load.c
 	@mkdir -p $(@D)

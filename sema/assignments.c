@@ -20,7 +20,7 @@ static Expr *assign_element(Checker *checker, Expr *element, Expr *value, Span s
     if (aggregates)
         element->map->aggregation = value->builtin;
     element->type = element->map->value;
-    use_map(checker, element->map, USE_WRITE, element);
+    use_map(checker, element->map, aggregates ? USE_WRITE | USE_UPDATE : USE_WRITE, element);
     return expr_of(checker, E_ASSIGN, &type_void, span, element,
                    aggregates ? value : convert(checker, value, element->type));
 }
@@ -67,7 +67,7 @@ static Expr *check_updated_element(Checker *checker, const Node *node, bool disc
     if (!map->value && !checker->strict)
         return not_yet(checker, element->span, "%s has no type", map->name);
     element->type = map->value ? map->value : type_of_literal(0, false);
-    use_map(checker, map, discarded ? USE_WRITE : USE_WRITE | USE_READ, element);
+    use_map(checker, map, USE_WRITE | USE_UPDATE | (discarded ? 0 : USE_READ), element);
     return element;
 }
 

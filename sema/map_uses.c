@@ -75,7 +75,7 @@ static void note_writer(const Instance *instance, Map *map)
         map->has_rival_writers |= other || loaded_often;
     else
         map->has_rival_writers |= other && other->exclusion != mechanism->exclusion;
-    map->has_task_writers |= mechanism->exclusion == EXCLUDES_TASKS;
+    map->has_rival_writers |= is_preemptible(mechanism);
     map->last_writer = instance;
 }
 
@@ -102,7 +102,7 @@ void settle_map_uses(Checker *checker, Instance *instance)
             count_keys(checker, use);
         if (use->use & USE_WRITE)
             note_writer(checker->instance, use->map);
-        use->map->uses |= use->use | (use->expr->needs_snapshot ? USE_READ : 0);
+        use->map->uses |= use->use | (use->expr->needs_snapshot ? USE_READ | USE_WALK : 0);
         *future = (Future){use, future->later | use->use};
     }
 }

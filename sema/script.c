@@ -39,14 +39,15 @@ static bool settle_types(Checker *checker, const Clauses *clauses)
 static void settle_maps(Checker *checker)
 {
     const Definitions *definitions = &checker->workspace->definitions;
-    EACH (map, definitions->maps)
+    EACH (map, definitions->maps) {
         (*map)->uses = 0;
+        (*map)->last_writer = NULL;
+    }
     EACH (instance, checker->script->instances)
         settle_map_uses(checker, *instance);
     EACH (each, definitions->maps) {
         Map *map = *each;
         map->plan = NULL;
-        map->last_writer = NULL;
         if (map->uses && map->value)
             PUSH(checker->arena, checker->script->maps, map);
         else if (map->capacity && !checker->workspace->invocation->interactive)

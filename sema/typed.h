@@ -29,6 +29,9 @@ typedef enum {
     USE_PRINT = 1 << 3,
     USE_CLEAR = 1 << 4,
     USE_ZERO = 1 << 5,
+    USE_UPDATE = 1 << 6, // a write that builds on the old value
+    USE_DELETE = 1 << 7,
+    USE_WALK = 1 << 8, // the kernel side visits every key
 } Use;
 
 typedef struct {
@@ -44,9 +47,8 @@ typedef struct {
 
     unsigned uses;
     bool needs_generations; // it is cleared while probes may be using it
-    bool has_rival_writers; // one program that writes it can interrupt another
-    bool has_task_writers;  // or could, unless preemption is turned off
-    const Instance *last_writer;
+    bool has_rival_writers; // one write to it can interrupt or preempt another
+    const Instance *last_writer; // of those that run while probes are live
     uint64_t most_keys; // UINT64_MAX unless the script itself sets a bound
     void *plan;         // codegen's
 } Map;

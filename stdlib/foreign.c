@@ -76,7 +76,6 @@ static Value emit_program(Gen *gen, const Expr *call)
             ir_op(gen, LLVMAnd,
                   ir_load(gen, variable_address(gen, gen->instance->fetches.at[i].variable), 0),
                   ir_opn(gen, LLVMSub, arguments[1], 1));
-    gen->needs_guard = true;
     Ref result = ir_call(gen, ir_function(gen, operand(call, 0)->text, MOST_ARGUMENTS),
                          MOST_ARGUMENTS, arguments);
     return in_register(ir_wrap(gen, result, 32, true), call->type);

@@ -33,7 +33,7 @@ static Expr *check_keyed(Checker *checker, Expr *call)
         return key;
     if (key)
         call->operands.at[1] = key;
-    return note_use(checker, call, USE_READ);
+    return note_use(checker, call, USE_READ | call->builtin->data);
 }
 
 static Expr *check_delete(Checker *checker, Expr *call)
@@ -276,7 +276,7 @@ void emit_print_map(Gen *gen, const Expr *call)
 static const Builtin rows[] = {
     {"delete", "delete(@map[, key])",
      "Removes a key, and says whether it was there. `delete(@map[key])` works too.", "M?v",
-     &type_bool, .check = check_delete, .emit = emit_delete},
+     &type_bool, .check = check_delete, .emit = emit_delete, .data = USE_DELETE},
     {"has_key", "has_key(@map, key)", "Whether the key is there.", "mv", &type_bool,
      .check = check_keyed, .emit = emit_find},
     {"find", "find(@map, key, $value)",

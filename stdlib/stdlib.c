@@ -59,6 +59,6 @@ Expr *with_type(Expr *call, const Type *type)
 // For a builtin that is just the BPF helper whose number is its `data`.
 Value emit_helper(Gen *gen, const Expr *call)
 {
-    Ref result = ir_call(gen, ir_pointer(gen, word(gen, call->builtin->data)), 0, NULL);
+    Ref result = ir_helper(gen, call->builtin->data, 0, NULL);
     return in_register(ir_wrap(gen, result, 8 * (size_t)call->type->size, false), call->type);
 }

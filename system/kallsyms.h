@@ -23,5 +23,10 @@ typedef struct KernelFunctions {
 } KernelFunctions;
 
 const KernelFunctions *kernel_functions(System *system);
+// kernel_lookup.c: these are quick for a few names. An address is 0 if the kernel does not tell it.
+void kernel_addresses(const char *const *names, size_t count, uint64_t *addresses);
+// The address of a function outside the modules, if no other symbol has its name.
+uint64_t kernel_sole_function(System *system, const char *name);
+
 // Whether a wildcard must pass the function by, because BPF or ftrace itself runs through it.
 bool kernel_function_is_unsafe(const char *name);
