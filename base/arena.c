@@ -132,6 +132,17 @@ char *arena_printf(Arena *arena, const char *format, ...)
     return text;
 }
 
+char *arena_join(Arena *arena, const char *const *parts)
+{
+    size_t length = 0;
+    for (const char *const *part = parts; *part; part++)
+        length += strlen(*part);
+    char *text = arena_alloc(arena, length + 1);
+    for (char *end = text; *parts; parts++)
+        end = stpcpy(end, *parts);
+    return text;
+}
+
 void *arena_grow(Arena *arena, void *items, size_t *capacity, size_t item_size)
 {
     size_t used = *capacity * item_size;

@@ -26,6 +26,9 @@ char *arena_strndup(Arena *arena, const char *text, size_t length);
 char *arena_strdup(Arena *arena, const char *text);
 char *arena_printf(Arena *arena, const char *format, ...) PRINTF_LIKE(2, 3);
 char *arena_vprintf(Arena *arena, const char *format, va_list arguments) PRINTF_LIKE(2, 0);
+// Concatenates up to a NULL. It is several times quicker than a format.
+char *arena_join(Arena *arena, const char *const *parts);
+#define JOIN(arena, ...) arena_join(arena, (const char *const[]){__VA_ARGS__, NULL})
 void *arena_grow(Arena *arena, void *items, size_t *capacity, size_t item_size);
 
 #define NEW(arena, Type, ...) ((Type *)arena_copy(arena, &(Type){__VA_ARGS__}, sizeof(Type)))

@@ -135,11 +135,6 @@ Strings split(Arena *arena, const char *text, const char *separators)
     return words;
 }
 
-bool starts_with(const char *text, const char *prefix)
-{
-    return !strncmp(text, prefix, strlen(prefix));
-}
-
 bool ends_with(const char *text, const char *suffix)
 {
     size_t length = strlen(text), tail = strlen(suffix);
@@ -168,6 +163,8 @@ bool wildcard_match(const char *pattern, const char *text)
         if (*pattern == '*') {
             star = ++pattern;
             resume = text;
+            if (!*pattern)
+                return true;
         } else if (*pattern == *text) {
             pattern++;
             text++;
@@ -178,7 +175,9 @@ bool wildcard_match(const char *pattern, const char *text)
             return false;
         }
     }
-    return !pattern[strspn(pattern, "*")];
+    while (*pattern == '*')
+        pattern++;
+    return !*pattern;
 }
 
 int compare_strings(const void *a, const void *b)

@@ -58,7 +58,10 @@ static inline bool same(const char *a, const char *b)
     return a && b && !strcmp(a, b);
 }
 
-bool starts_with(const char *text, const char *prefix);
+static inline bool starts_with(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
 bool ends_with(const char *text, const char *suffix);
 bool is_word_in(const char *word, const char *words);
 bool has_wildcard(const char *pattern);

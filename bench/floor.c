@@ -34,7 +34,8 @@ static bool attach(struct bpf_object *object, const char *name, Choice choice)
 static unsigned long count_events(const struct bpf_object *object)
 {
     static Totals totals;
-    bpf_map_lookup_elem(bpf_object__find_map_fd_by_name(object, ".data.totals"), &(int){0}, &totals);
+    bpf_map_lookup_elem(bpf_object__find_map_fd_by_name(object, ".data.totals"), &(int){0},
+                        &totals);
     unsigned long count = totals.stacks;
     for (int cpu = 0; cpu < MOST_CPUS; cpu++)
         for (int i = 0; i < 1 << SLOT_BITS; i++)

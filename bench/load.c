@@ -185,7 +185,8 @@ int main(int argc, char **argv)
         return announce();
     if (strcmp(mode, "peak") == 0 && argc > 2)
         return report_peak(argv + 2);
-    fputs("usage: load events|timed COUNT KEYS|rare COUNT|sites|stacks|socket|ready|peak COMMAND...\n",
+    fputs("usage: load events|timed COUNT KEYS|rare COUNT|sites|stacks|socket|ready|peak "
+          "COMMAND...\n",
           stderr);
     return 2;
 }

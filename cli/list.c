@@ -1,7 +1,7 @@
 // -l: probes, their arguments, and kernel types.
-#include <stdlib.h>
 #include <unistd.h>
 
+#include "base/sort.h"
 #include "cli/app.h"
 #include "system/btf.h"
 
@@ -49,23 +49,22 @@ static void describe_parameter(Arena *arena, const Parameter *parameter, Text *o
         text_printf(out, "    %s %s\n", type_describe_c(arena, parameter->type), parameter->name);
 }
 
-static const char *listed_name(const Site *site)
+static const char *listed_name(const void *item)
 {
+    const Site *site = item;
     return site->listed ? site->listed : site->probe;
 }
 
-static int by_name(const void *a, const void *b)
-{
-    return strcmp(listed_name(*(Site *const *)a), listed_name(*(Site *const *)b));
-}
-
-static void list_sites(App *app, Sites *sites, bool verbose, Text *out)
+static void list_sites(App *app, const Sites *sites, bool verbose, Text *out)
 {
     Arena *arena = app->workspace.arena;
-    SORT(*sites, by_name);
-    EACH (each, *sites) {
-        Site *site = *each;
-        if (each != sites->at && !by_name(each - 1, each))
+    Ranked *order = arena_alloc(arena, sites->count * sizeof *order);
+    for (size_t i = 0; i < sites->count; i++)
+        order[i].item = sites->at[i];
+    sort_by_text(order, sites->count, listed_name);
+    for (size_t i = 0; i < sites->count; i++) {
+        Site *site = (Site *)order[i].item;
+        if (i && same(listed_name(order[i - 1].item), listed_name(site)))
             continue;
         text_add(out, listed_name(site));
         text_char(out, '\n');
@@ -122,6 +121,7 @@ int list_task(App *app, Text *out)
     Options *options = &app->options;
     const char *subject = options->file ? options->file : "*";
     options->invocation.mode = MODE_LIST;
+    app->system->only_lists = true;
     bool is_script = options->text || same(subject, "-") || !access(subject, R_OK);
     if (is_script) {
         Sites sites = {0};

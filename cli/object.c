@@ -116,7 +116,7 @@ static void add_entry(Arena *arena, const struct bpf_map *map, const void *key, 
         view->key->kind == TY_INT ? NEW(arena, uint64_t, read_integer(view->key, key)) : NULL;
     if (!is_zero || (bpf_map__type(map) != BPF_MAP_TYPE_ARRAY &&
                      bpf_map__type(map) != BPF_MAP_TYPE_PERCPU_ARRAY))
-        PUSH(arena, view->rows, {wide_key ? (const char *)wide_key : key, (uint64_t *)values, 0});
+        PUSH(arena, view->rows, {wide_key ? (const char *)wide_key : key, (uint64_t *)values});
 }
 
 static void print_map(App *app, Arena *arena, Btf *btf, const struct bpf_map *map)
@@ -154,7 +154,7 @@ static void print_globals(App *app, Arena *arena, Btf *btf, const struct bpf_map
             btf__name_by_offset(btf_raw(btf), btf__type_by_id(btf_raw(btf), entry->type)->name_off);
         MapView view = {arena_printf(arena, "@%s", name), NULL, btf_type(btf, entry->type)};
         PUSH(arena, view.rows,
-             {NULL, arena_copy(arena, bytes + entry->offset, round_up(entry->size, 8)), 0});
+             {NULL, arena_copy(arena, bytes + entry->offset, round_up(entry->size, 8))});
         output_map(&app->session.output, arena, &view);
     }
 }

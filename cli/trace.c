@@ -2,6 +2,7 @@
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -139,10 +140,17 @@ static void show_types(const Script *script, Arena *arena)
 
 Program *app_compile(App *app, const Node *items)
 {
+    // Until something is attached, Ctrl-C can simply end the process.
+    sigset_t held;
+    sigprocmask(SIG_BLOCK, NULL, &held);
+    if (!app->options.invocation.interactive)
+        sigprocmask(SIG_UNBLOCK, &held, NULL);
     const Script *script = items ? check_script(&app->workspace, items) : NULL;
     if (script && app->options.shows_types)
         show_types(script, app->workspace.arena);
-    return script ? generate(&app->workspace, script, &app->options.generation) : NULL;
+    Program *program = script ? generate(&app->workspace, script, &app->options.generation) : NULL;
+    sigprocmask(SIG_SETMASK, &held, NULL);
+    return program;
 }
 
 static void notify_ready(void)

@@ -7,6 +7,7 @@
 
 // More would make LLVM spill past the end of the stack.
 enum { MOST_IN_REGISTERS = 12 };
+enum { LONGEST_CLAUSE = 100000, LONGEST_STRAIGHT_CLAUSE = 400000 };
 
 static void place_variables(Gen *gen)
 {
@@ -87,6 +88,23 @@ static void begin_body(Gen *gen)
     gen_filters(gen);
 }
 
+// BPF's jumps reach about a third as far, and LLVM would take many seconds to find that out. A
+// clause that runs unconditionally has no jump over its whole length.
+static void limit_size(Gen *gen, const Unit *unit)
+{
+    size_t size = 0, limit = fires_while_live(unit->mechanism->trigger) ? LONGEST_CLAUSE
+                                                                        : LONGEST_STRAIGHT_CLAUSE;
+    for (Block block = LLVMGetFirstBasicBlock(gen->frame->function); block;
+         block = LLVMGetNextBasicBlock(block))
+        for (Ref at = LLVMGetFirstInstruction(block); at; at = LLVMGetNextInstruction(at))
+            size++;
+    if (size > limit)
+        diag_error(gen->diagnostics, unit->span,
+                   "this clause has more than %zu operations; split it, or use `for` in place of "
+                   "`unroll`",
+                   limit);
+}
+
 static void gen_program(Gen *gen, Unit *unit, bool is_entry)
 {
     Frame frame;
@@ -130,6 +148,7 @@ static void gen_program(Gen *gen, Unit *unit, bool is_entry)
     ir_enter(gen, frame.setup);
     LLVMBuildBr(gen->builder, body);
     ir_enter(gen, done);
+    limit_size(gen, unit);
     frame_end(gen, &frame, ir_load(gen, result, 0));
 }
 

@@ -5,12 +5,14 @@
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "codegen/gen.h"
+#include "system/process.h"
 
 // The IR is already close to what should run. The full pipeline takes five times as long, and its
 // cleverer passes rewrite bounds checks into forms that the verifier cannot follow.
@@ -111,6 +113,7 @@ static Object compile_in_child(Gen *gen)
     int file = memfd_create("object", MFD_CLOEXEC), status = -1;
     pid_t child = fork();
     if (!child) {
+        reset_signals();
         diag_rewind(gen->diagnostics, 0);
         object = compile(gen);
         bool failed = gen->diagnostics->errors || !write_all(file, object.bytes, object.size);
@@ -120,7 +123,8 @@ static Object compile_in_child(Gen *gen)
     if (child > 0 && waitpid(child, &status, 0) == child && !status && !lseek(file, 0, SEEK_SET))
         object.bytes = read_descriptor(gen->arena, file, SIZE_MAX, &object.size);
     else
-        diag_error(gen->diagnostics, NOWHERE, "LLVM could not compile this");
+        diag_error(gen->diagnostics, NOWHERE,
+                   WTERMSIG(status) == SIGINT ? "interrupted" : "LLVM could not compile this");
     close(file);
     return object;
 }

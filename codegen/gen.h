@@ -55,7 +55,7 @@ struct Gen {
     LLVMBuilderRef builder;
     LLVMTypeRef word, pointer;
     Table shared; // storages and counters that are made once
-    size_t functions, record_bytes;
+    size_t functions, record_bytes, inlined_updates;
 
     Instance *instance;
     const Site *site; // the first, which stands for all
@@ -63,6 +63,8 @@ struct Gen {
     size_t scratch_used, scratch_size;
     int scratch_storage, repeats;
     bool has_inline_loops;
+    Block counted_block;
+    size_t block_statements;
     Home *cookie, *result, *returning, *duration, **saved;
     const Variable *fault; // is set when a read fails
 };
@@ -261,7 +263,6 @@ void gen_report_failure(Gen *gen, Ref result, const char *helper, Span span);
 // map_plan.c
 const MapPlan *map_plan(Gen *gen, const Map *map);
 
-
 // maps.c
 typedef struct {
     const Map *map;
@@ -306,12 +307,16 @@ void count_contention(Gen *gen, const Key *key);
 typedef enum { MAP_FIND, MAP_OBTAIN, MAP_PUT, MAP_ERASE } MapHelper;
 Ref map_helper(Gen *gen, const Map *map, MapHelper which);
 
+// Adds to the number of keys, if the map keeps one. Returns whether it was already full.
+Ref map_count_key(Gen *gen, const MapPlan *plan, Ref hash_key, int change);
+void map_count_full(Gen *gen, const Map *map);
+
 // map_slots.c
 // This CPU's slots, or those that all share.
 Ref map_own_slots(Gen *gen, const MapPlan *plan);
-void map_aggregate(Gen *gen, const Key *key, const Aggregation *aggregation, Ref amount);
+void map_aggregate(Gen *gen, const Key *key, Ref amount);
 // The start of a helper. It returns unless the key belongs in the hash tables.
-void map_try_shared_slots(Gen *gen, const MapPlan *plan, MapHelper which, Ref hash_key);
+void map_try_shared_slots(Gen *gen, const Map *map, MapHelper which, Ref hash_key);
 
 // clause.c
 void gen_instance(Gen *gen, Instance *instance);

@@ -17,13 +17,15 @@ static void return_if(Gen *gen, Ref condition, Ref value)
     ir_end(gen, after);
 }
 
-static void count_key(Gen *gen, const MapPlan *plan, Ref key, int change)
+Ref map_count_key(Gen *gen, const MapPlan *plan, Ref key, int change)
 {
-    if (plan->is_counted)
-        ir_atomic(
-            gen, LLVMAtomicRMWBinOpAdd,
-            map_count_cell(gen, plan, plan->has_generations ? ir_load(gen, key, 0) : word(gen, 0)),
-            word(gen, change));
+    if (!plan->is_counted)
+        return ir_nonzero(gen, word(gen, 0));
+    Ref before = ir_atomic(
+        gen, LLVMAtomicRMWBinOpAdd,
+        map_count_cell(gen, plan, plan->has_generations ? ir_load(gen, key, 0) : word(gen, 0)),
+        word(gen, change));
+    return ir_isn(gen, LLVMIntSGE, before, plan->capacity ? plan->capacity : INT64_MAX);
 }
 
 static void return_if_found(Gen *gen, const MapPlan *plan, Ref key)
@@ -51,15 +53,7 @@ static Ref insert(Gen *gen, const MapPlan *plan, Ref key, Ref entry)
 {
     Ref error = ir_cell(gen, word(gen, -E2BIG));
     Block done = ir_block(gen);
-    if (plan->is_counted) {
-        Ref before = ir_atomic(
-            gen, LLVMAtomicRMWBinOpAdd,
-            map_count_cell(gen, plan, plan->has_generations ? ir_load(gen, key, 0) : word(gen, 0)),
-            word(gen, 1));
-        ir_goto_if(gen,
-                   ir_isn(gen, LLVMIntSGE, before, plan->capacity ? plan->capacity : INT64_MAX),
-                   done);
-    }
+    ir_goto_if(gen, map_count_key(gen, plan, key, 1), done);
     ir_store(gen, error, 0, try_insert(gen, plan->reserve, key, entry));
     if (plan->overflow != NO_STORAGE) {
         ir_goto_if(gen, ir_isn(gen, LLVMIntNE, ir_load(gen, error, 0), -E2BIG), done);
@@ -70,18 +64,23 @@ static Ref insert(Gen *gen, const MapPlan *plan, Ref key, Ref entry)
     }
     ir_end(gen, done);
     Block after = ir_if(gen, ir_nonzero(gen, ir_load(gen, error, 0)));
-    count_key(gen, plan, key, -1);
+    map_count_key(gen, plan, key, -1);
     ir_end(gen, after);
     return ir_load(gen, error, 0);
+}
+
+void map_count_full(Gen *gen, const Map *map)
+{
+    gen_count(gen,
+              (Counter){"map_full", map->name,
+                        "an update was lost because the map was full; max_map_keys sets its size",
+                        map->value_span});
 }
 
 static void count_loss(Gen *gen, const Map *map, Ref error)
 {
     Block after = ir_if(gen, ir_isn(gen, LLVMIntEQ, error, -E2BIG));
-    gen_count(gen,
-              (Counter){"map_full", map->name,
-                        "an update was lost because the map was full; max_map_keys sets its size",
-                        map->value_span});
+    map_count_full(gen, map);
     after = ir_else(gen, after);
     gen_count(
         gen, (Counter){"map_busy", map->name,
@@ -140,7 +139,7 @@ static void return_if_erased(Gen *gen, const MapPlan *plan, int storage, Ref key
     Block after = ir_if(
         gen, ir_not(gen, ir_wrap(gen, HELPER(gen, map_delete_elem, storage_map(gen, storage), key),
                                  32, true)));
-    count_key(gen, plan, key, -1);
+    map_count_key(gen, plan, key, -1);
     ir_return(gen, word(gen, 1));
     ir_end(gen, after);
 }
@@ -166,8 +165,8 @@ Ref map_helper(Gen *gen, const Map *map, MapHelper which)
     Frame frame;
     frame_begin(gen, &frame, name, which == MAP_OBTAIN || which == MAP_PUT ? 2 : 1);
     Ref key = frame_parameter(gen, 0), result = word(gen, 0);
-    if (has_shared_slots(plan))
-        map_try_shared_slots(gen, plan, which, key);
+    if (plan->shared_slots)
+        map_try_shared_slots(gen, map, which, key);
     if (which == MAP_FIND)
         return_if_found(gen, plan, key);
     else if (which == MAP_ERASE)

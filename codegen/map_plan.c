@@ -9,7 +9,8 @@ enum {
     RESERVE_BYTES = 4 << 20,
     OVERFLOW_BYTES = 512 << 20,
     MOST_OWN_SLOTS = 4096,
-    MOST_SHARED_SLOTS = 16384,
+    USUAL_SLOT_KEYS = 8192,
+    MOST_SHARED_SLOTS = 1 << 22,
     SLOT_BYTES_PER_CPU = 256 << 10,
     SLOT_BYTES = 16 << 20,
     WAITING_GENERATIONS = 2048,
@@ -25,25 +26,32 @@ static bool suits_own_slots(Gen *gen, const Map *map)
 // A deleted key's slot keeps its old value, which only a plain assignment replaces.
 static bool suits_shared_slots(const Map *map, const MapPlan *plan)
 {
-    return plan->slot_size == 3 * 8 && !plan->has_generations && !plan->capacity &&
-           !(map->uses & (USE_COUNT | USE_WALK)) &&
+    return plan->hash_key_size == 8 && plan->value_size == 8 && !plan->has_generations &&
+           !map->evicts && !(map->uses & USE_WALK) &&
            !(map->uses & USE_DELETE && map->uses & USE_UPDATE);
 }
 
-
-static uint64_t most_keys(Gen *gen, const Map *map, const MapPlan *plan)
+// As far as the script and the key's type tell.
+static uint64_t possible_keys(Gen *gen, const Map *map)
 {
-    if (!map->key)
-        return WAITING_GENERATIONS;
     uint64_t bound = gen->options->interactive ? UINT64_MAX : MAX(map->most_keys, 1);
     if (type_is_integral(map->key) && map->key->size <= 2 && !gen->options->interactive)
         bound = MIN(bound, 1ULL << 8 * map->key->size);
     if (map->key->kind == TY_NAME)
         bound = MIN(bound, gen->program->names->offsets.count + 2048);
+    return bound;
+}
+
+static uint64_t most_keys(Gen *gen, const Map *map, const MapPlan *plan)
+{
+    if (!map->key)
+        return WAITING_GENERATIONS;
+    uint64_t bound = possible_keys(gen, map);
     if (plan->has_generations && bound < UINT64_MAX)
         bound = MAX(bound * 4, WAITING_GENERATIONS);
     if (plan->capacity)
-        return plan->is_counted ? plan->capacity * 2 + WAITING_GENERATIONS : plan->capacity;
+        return plan->is_counted && plan->has_generations ? plan->capacity * 2 + WAITING_GENERATIONS
+                                                         : plan->capacity;
     return MIN(bound, MIN(RESERVED_KEYS + USUAL_KEYS, MAX(OVERFLOW_BYTES / plan->entry_size, 2)));
 }
 
@@ -75,6 +83,13 @@ static uint32_t count_own_slots(Gen *gen, const Map *map, const MapPlan *plan, u
     return affordable >= 4 && map->last_writer ? whole_pairs(MIN(wanted, affordable)) : 0;
 }
 
+// Whoever sets a cap expects to use it. The key 0 has a pair of its own.
+static uint32_t count_shared_slots(Gen *gen, const Map *map, const MapPlan *plan)
+{
+    uint64_t keys = MIN(possible_keys(gen, map), plan->capacity ? plan->capacity : USUAL_SLOT_KEYS);
+    return whole_pairs(MIN(2 * keys + 8, MOST_SHARED_SLOTS)) + 2;
+}
+
 static void plan_storage(Gen *gen, const Map *map, MapPlan *plan)
 {
     bool per_cpu = suits_own_slots(gen, map);
@@ -83,15 +98,14 @@ static void plan_storage(Gen *gen, const Map *map, MapPlan *plan)
         uint64_t keys = most_keys(gen, map, plan);
         plan_hashes(gen, map, plan, keys);
         plan->slots = per_cpu ? count_own_slots(gen, map, plan, keys) : 0;
-        per_cpu = plan->slots;
-        if (!per_cpu && suits_shared_slots(map, plan))
-            plan->slots = whole_pairs(MIN(MOST_SHARED_SLOTS, keys * 4)) + 2; // key 0 has its own
     }
     size_t size = (size_t)plan->slots * plan->slot_size;
     plan->cpu_stride = per_cpu ? round_up(size, 64) : 0;
-    size = per_cpu ? (size_t)plan->cpu_stride * system_cpus(gen->system) : size;
-    plan->cells = gen_storage(gen, (Storage){map->name, BPF_MAP_TYPE_ARRAY, 4,
-                                             sizeof(MapHeader) + size, 1, BPF_F_MMAPABLE});
+    plan->shared_offset =
+        sizeof(MapHeader) + (per_cpu ? (size_t)plan->cpu_stride * system_cpus(gen->system) : size);
+    size = plan->shared_offset + (size_t)plan->shared_slots * plan->slot_size;
+    plan->cells =
+        gen_storage(gen, (Storage){map->name, BPF_MAP_TYPE_ARRAY, 4, size, 1, BPF_F_MMAPABLE});
 }
 
 const MapPlan *map_plan(Gen *gen, const Map *map)
@@ -107,13 +121,15 @@ const MapPlan *map_plan(Gen *gen, const Map *map)
     plan->has_generations = map->needs_generations || interactive;
     plan->has_digest = map->key && (type_is_wide(map->key) || key_size > NARROW_SIZE);
     plan->is_observed = map->uses & (USE_READ | USE_COUNT) || interactive;
-    plan->is_counted =
-        map->key && !map->evicts &&
-        (map->uses & USE_COUNT || interactive || (plan->capacity && plan->has_generations));
     plan->hash_key_size = (plan->has_generations ? 8 : 0) + (plan->has_digest ? 16 : key_size);
     plan->value_size = MAX(type_slot_size(map->value), 8);
     plan->entry_size = plan->value_size + (plan->has_digest ? key_size : 0);
     plan->slot_size = 8 + plan->hash_key_size + plan->value_size;
+    plan->shared_slots = suits_shared_slots(map, plan) ? count_shared_slots(gen, map, plan) : 0;
+    // The size of the hash tables is the cap, unless they hold other generations or not every key.
+    plan->is_counted = map->key && !map->evicts &&
+                       (map->uses & USE_COUNT || interactive ||
+                        (plan->capacity && (plan->has_generations || plan->shared_slots)));
     plan_storage(gen, map, plan);
     PUSH(gen->arena, gen->program->maps, plan);
     ((Map *)map)->plan = plan;

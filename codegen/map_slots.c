@@ -3,7 +3,12 @@
 // either slot of one pair.
 #include "codegen/gen.h"
 
-enum { SLOT_KEY = 8 };
+enum { SLOT_KEY = 8, MOST_INLINED_UPDATES = 32 };
+
+static bool has_cache(const MapPlan *plan)
+{
+    return plan->hash_key_size && plan->cpu_stride;
+}
 
 Ref map_own_slots(Gen *gen, const MapPlan *plan)
 {
@@ -13,7 +18,7 @@ Ref map_own_slots(Gen *gen, const MapPlan *plan)
                : slots;
 }
 
-static Ref pair_number(Gen *gen, const MapPlan *plan, Ref hash_key)
+static Ref pair_number(Gen *gen, const MapPlan *plan, Ref hash_key, uint32_t slots)
 {
     Ref hash = word(gen, 0);
     for (size_t at = 0; at < plan->hash_key_size; at += 8) {
@@ -21,12 +26,13 @@ static Ref pair_number(Gen *gen, const MapPlan *plan, Ref hash_key)
         hash = ir_opn(gen, LLVMMul, ir_op(gen, LLVMXor, folded, ir_load(gen, hash_key, at)),
                       0x9e3779b97f4a7c15);
     }
-    int bits = 31 - __builtin_clz(plan->slots / 2);
+    int bits = 31 - __builtin_clz(slots / 2);
     return bits ? ir_opn(gen, LLVMLShr, hash, 64 - bits) : word(gen, 0);
 }
 
-static Ref pair_at(Gen *gen, const MapPlan *plan, Ref number)
+static Ref own_pair(Gen *gen, const MapPlan *plan, Ref hash_key)
 {
+    Ref number = pair_number(gen, plan, hash_key, plan->slots);
     return ir_index(gen, map_own_slots(gen, plan),
                     ir_opn(gen, LLVMMul, number, 2ULL * plan->slot_size));
 }
@@ -55,33 +61,88 @@ static void cache_if_free(Gen *gen, const Key *key, Ref slot, Block done)
     ir_end(gen, taken);
 }
 
-// The kernel's hash table has every key. The per-CPU table in front of it takes the updates of
-// those that have found a slot there, with no helper call and no cache line that CPUs share.
-void map_aggregate(Gen *gen, const Key *key, const Aggregation *aggregation, Ref amount)
+static void update_if_cached(Gen *gen, const Key *key, Ref slot, Ref amount, Block done)
+{
+    const Map *map = key->map;
+    Block missed = ir_if(gen, ir_not(gen, slot_differs(gen, key, slot)));
+    Cell cell = {ir_at(gen, slot, SLOT_KEY + key->plan->hash_key_size), map->has_rival_writers,
+                 key};
+    map->aggregation->aggregation->update(gen, map->value, cell, amount);
+    ir_goto(gen, done);
+    ir_end(gen, missed);
+}
+
+// The shared slots or the hash tables have every key. The per-CPU table in front takes the updates
+// of those that have found a slot there, with no helper call and no cache line that CPUs share.
+static void aggregate(Gen *gen, const Key *key, Ref amount)
 {
     const MapPlan *plan = key->plan;
-    bool has_cache = plan->hash_key_size && plan->cpu_stride;
-    bool is_own = plan->cpu_stride && !key->map->has_rival_writers;
-    Ref pair = has_cache ? pair_at(gen, plan, pair_number(gen, plan, key->hash_key)) : NULL;
+    Ref pair = has_cache(plan) ? own_pair(gen, plan, key->hash_key) : NULL;
     Block done = ir_block(gen);
-    for (size_t i = 0; has_cache && i < 2; i++) {
-        Ref slot = ir_at(gen, pair, i * plan->slot_size);
-        Block missed = ir_if(gen, ir_not(gen, slot_differs(gen, key, slot)));
-        Cell cell = {ir_at(gen, slot, SLOT_KEY + plan->hash_key_size), !is_own, key};
-        aggregation->update(gen, plan->value, cell, amount);
-        ir_goto(gen, done);
-        ir_end(gen, missed);
-    }
+    for (size_t i = 0; pair && i < 2; i++)
+        update_if_cached(gen, key, ir_at(gen, pair, i * plan->slot_size), amount, done);
     Ref value = map_obtain(gen, key);
     if (key->hash_key)
         ir_goto_if(gen, ir_not(gen, value), done);
-    aggregation->update(gen, plan->value, (Cell){value, key->hash_key || !is_own, key}, amount);
-    for (size_t i = 0; has_cache && i < 2; i++)
+    bool is_shared = key->hash_key || !plan->cpu_stride || key->map->has_rival_writers;
+    key->map->aggregation->aggregation->update(gen, plan->value, (Cell){value, is_shared, key},
+                                               amount);
+    for (size_t i = 0; pair && i < 2; i++)
         cache_if_free(gen, key, ir_at(gen, pair, i * plan->slot_size), done);
     ir_end(gen, done);
 }
 
-static void use_shared_slot(Gen *gen, MapHelper which, Ref slot)
+static Ref aggregate_function(Gen *gen, Key key)
+{
+    const char *name = arena_printf(gen->arena, "map.aggregate.%d", key.plan->cells);
+    Ref function = LLVMGetNamedFunction(gen->module, name);
+    if (function)
+        return function;
+    Frame frame;
+    frame_begin(gen, &frame, name, 3);
+    key.hash_key = frame_parameter(gen, 0);
+    key.entry = frame_parameter(gen, 1);
+    aggregate(gen, &key, LLVMGetParam(frame.function, 2));
+    ir_end(gen, frame.leave);
+    frame_end(gen, &frame, word(gen, 0));
+    return frame.function;
+}
+
+// A call can cost more than the update, but a long script takes twice as long to compile with the
+// usual case in line. So only the first few have it.
+void map_aggregate(Gen *gen, const Key *key, Ref amount)
+{
+    if (!has_cache(key->plan)) {
+        aggregate(gen, key, amount);
+        return;
+    }
+    Block done = ir_block(gen);
+    if (gen->inlined_updates++ < MOST_INLINED_UPDATES)
+        update_if_cached(gen, key, own_pair(gen, key->plan, key->hash_key), amount, done);
+    CALL(gen, aggregate_function(gen, *key), key->hash_key, key->entry ? key->entry : word(gen, 0),
+         amount);
+    ir_end(gen, done);
+}
+
+static void fill_shared_slot(Gen *gen, const Map *map, Ref hash_key, Ref slot)
+{
+    const MapPlan *plan = map->plan;
+    if (!plan->is_counted) {
+        ir_store_shared(gen, slot, 0, word(gen, SLOT_FULL));
+        return;
+    }
+    Block done = ir_block(gen), not_added = ir_block(gen);
+    ir_goto_if(gen, map_count_key(gen, plan, hash_key, 1), not_added);
+    ir_goto_if(gen, ir_swap_if(gen, slot, word(gen, SLOT_EMPTY), word(gen, SLOT_FULL)), done);
+    ir_end(gen, not_added);
+    map_count_key(gen, plan, hash_key, -1);
+    ir_goto_if(gen, ir_nonzero(gen, ir_load_shared(gen, slot, 0, 8)), done);
+    map_count_full(gen, map);
+    ir_return(gen, word(gen, 0));
+    ir_end(gen, done);
+}
+
+static void use_shared_slot(Gen *gen, const Map *map, MapHelper which, Ref hash_key, Ref slot)
 {
     Ref value = ir_at(gen, slot, SLOT_KEY + 8);
     if (which == MAP_PUT)
@@ -90,21 +151,28 @@ static void use_shared_slot(Gen *gen, MapHelper which, Ref slot)
     if (which == MAP_FIND || which == MAP_ERASE)
         ir_return(gen, word(gen, 0));
     else
-        ir_store_shared(gen, slot, 0, word(gen, SLOT_FULL));
+        fill_shared_slot(gen, map, hash_key, slot);
     ir_end(gen, holds_value);
-    ir_return(gen, which == MAP_ERASE ? ir_atomic(gen, LLVMAtomicRMWBinOpXchg, slot, word(gen, 0))
-                                      : value);
+    if (which == MAP_ERASE) {
+        value = ir_atomic(gen, LLVMAtomicRMWBinOpXchg, slot, word(gen, SLOT_EMPTY));
+        Block counted = ir_if(gen, ir_nonzero(gen, value));
+        map_count_key(gen, map->plan, hash_key, -1);
+        ir_end(gen, counted);
+    }
+    ir_return(gen, value);
 }
 
 // A key takes a shared slot with one compare-and-swap, and keeps it even when deleted. So every
 // CPU agrees for good on where each key lives, with no lock: the hash tables get only the keys
 // whose pair others took first. A free slot has the key 0, so that key has a pair to itself.
-void map_try_shared_slots(Gen *gen, const MapPlan *plan, MapHelper which, Ref hash_key)
+void map_try_shared_slots(Gen *gen, const Map *map, MapHelper which, Ref hash_key)
 {
+    const MapPlan *plan = map->plan;
     Ref key = ir_load(gen, hash_key, 0);
-    Ref pair = pair_at(gen, plan,
-                       ir_op(gen, LLVMAdd, pair_number(gen, plan, hash_key),
-                             ir_word(gen, ir_nonzero(gen, key))));
+    Ref number = ir_op(gen, LLVMAdd, pair_number(gen, plan, hash_key, plan->shared_slots - 2),
+                       ir_word(gen, ir_nonzero(gen, key)));
+    Ref pair = ir_index(gen, map_header(gen, plan, plan->shared_offset),
+                        ir_opn(gen, LLVMMul, number, 2ULL * plan->slot_size));
     for (size_t i = 0; i < 2; i++) {
         Ref slot = ir_at(gen, pair, i * plan->slot_size);
         Block ours = ir_block(gen), theirs = ir_block(gen);
@@ -116,7 +184,7 @@ void map_try_shared_slots(Gen *gen, const MapPlan *plan, MapHelper which, Ref ha
         ir_swap_if(gen, ir_at(gen, slot, SLOT_KEY), word(gen, 0), key);
         ir_goto_if(gen, ir_is(gen, LLVMIntNE, ir_load_shared(gen, slot, SLOT_KEY, 8), key), theirs);
         ir_end(gen, ours);
-        use_shared_slot(gen, which, slot);
+        use_shared_slot(gen, map, which, hash_key, slot);
         ir_end(gen, theirs);
     }
 }

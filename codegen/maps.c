@@ -87,7 +87,6 @@ static Key element_key(Gen *gen, const Expr *element)
                    element->span);
 }
 
-
 Ref map_find(Gen *gen, const Key *key)
 {
     if (key->hash_key)
@@ -175,13 +174,12 @@ void cell_max(Gen *gen, Cell cell, size_t index, Ref value)
     ir_end(gen, done);
 }
 
-
 void gen_assign_element(Gen *gen, const Expr *element, const Expr *value)
 {
     if (value->type->kind == TY_AGGREGATE) {
         Ref amount = value->builtin->emit(gen, value).ref;
         Key key = element_key(gen, element);
-        map_aggregate(gen, &key, value->builtin->aggregation, amount);
+        map_aggregate(gen, &key, amount);
         return;
     }
     Ref stored = gen_temporary(gen, value->type);

@@ -1,8 +1,26 @@
 // Blocks, branches, assignments and jumps.
 #include "codegen/gen.h"
 
+enum { LONGEST_BLOCK = 64 }; // in statements
+
+// LLVM takes quadratic time over one straight run of code, so a branch that it cannot see through
+// cuts a long one.
+static void cut_long_block(Gen *gen)
+{
+    Block block = LLVMGetInsertBlock(gen->builder);
+    gen->block_statements = block == gen->counted_block ? gen->block_statements + 1 : 0;
+    gen->counted_block = block;
+    if (gen->block_statements < LONGEST_BLOCK)
+        return;
+    Ref never = gen_state(gen, offsetof(State, padding));
+    Block after = ir_if(gen, ir_nonzero(gen, ir_load_shared(gen, never, 0, 8)));
+    ir_store_shared(gen, never, 0, word(gen, 0));
+    ir_end(gen, after);
+}
+
 void gen_statement(Gen *gen, const Expr *expr)
 {
+    cut_long_block(gen);
     size_t stack = gen->frame->stack_used, scratch = gen->scratch_used;
     gen_expr(gen, expr);
     gen->frame->stack_used = stack;

@@ -152,11 +152,12 @@ static void find(Finder *finder)
             (kernel_function_is_unsafe(function->name) && !(finder->is_exact && finder->unsafe)))
             continue;
         Btf *btf = kernel_btf(finder->system, function->module);
+        const char *probe =
+            JOIN(finder->arena, finder->provider->name, ":", home, ":", function->name);
         if (btf && btf_find(btf, function->name, BTF_KIND_FUNC) &&
-            table_add(finder->arena, &seen,
-                      arena_printf(finder->arena, "%s:%s", home, function->name)))
-            finder_add(finder, mechanism_of(finder), function->name, ":%s:%s", home, function->name)
-                ->module = function->module;
+            (finder->listing || table_add(finder->arena, &seen, probe)))
+            finder_add_named(finder, mechanism_of(finder), function->name, probe)->module =
+                function->module;
     }
     if (nearest.best)
         finder->hint = arena_printf(finder->arena, "did you mean '%s'?", nearest.best);

@@ -219,8 +219,10 @@ static Site *add_function(Finder *finder, const Mechanism *mechanism, const Kern
 {
     const char *module = function->module ? function->module : "vmlinux";
     bool qualified = finder->parts.count > 1;
-    Site *site = finder_add(finder, mechanism, function->name, ":%s%s%s%s", qualified ? module : "",
-                            qualified ? ":" : "", function->name, suffix);
+    Site *site =
+        finder_add_named(finder, mechanism, function->name,
+                         JOIN(finder->arena, finder->provider->name, ":", qualified ? module : "",
+                              qualified ? ":" : "", function->name, suffix));
     site->module = function->module;
     site->address = function->address;
     return site;
@@ -232,8 +234,8 @@ static void mark_shared_names(Finder *finder)
     Table latest = {0};
     EACH (each, finder->sites) {
         Site *site = *each;
-        const char *name = arena_printf(finder->arena, "%s:%s",
-                                        site->module ? site->module : "vmlinux", site->function);
+        const char *name =
+            JOIN(finder->arena, site->module ? site->module : "vmlinux", ":", site->function);
         void **place = table_place(finder->arena, &latest, name);
         Site *twin = *place;
         *place = site;
@@ -290,7 +292,8 @@ static void add_matches(Finder *finder, const Mechanism *mechanism, const char *
     if (finder->is_exact && !finder->listing && mechanism->has_registers &&
         !system->kernel_functions && !system->function_list)
         sole.address = kernel_sole_function(system, pattern);
-    KernelFunctions candidates = sole.address ? (KernelFunctions){&sole, 1} : *kernel_functions(system);
+    KernelFunctions candidates =
+        sole.address ? (KernelFunctions){&sole, 1} : *kernel_functions(system);
     EACH (function, candidates) {
         if (!wildcard_match(pattern, function->name) ||
             !wildcard_match(module, function->module ? function->module : "vmlinux"))

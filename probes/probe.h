@@ -156,6 +156,9 @@ void probe_find(Finder *finder, const char *text);
 const Signature *site_signature(System *system, Arena *arena, Site *site);
 
 // For providers.
+Site *finder_add_named(Finder *finder, const Mechanism *mechanism, const char *function,
+                       const char *probe);
+// The format gives what follows the provider's name.
 Site *finder_add(Finder *finder, const Mechanism *mechanism, const char *function,
                  const char *format, ...) PRINTF_LIKE(4, 5);
 // The part at `index`, counted from the end if negative; "*" if there is none.

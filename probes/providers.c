@@ -120,6 +120,16 @@ const Signature *site_signature(System *system, Arena *arena, Site *site)
     return site->signature;
 }
 
+Site *finder_add_named(Finder *finder, const Mechanism *mechanism, const char *function,
+                       const char *probe)
+{
+    Site *site =
+        NEW(finder->arena, Site, .provider = finder->provider, .mechanism = mechanism,
+            .probe = probe, .function = function ? function : probe, .is_exact = finder->is_exact);
+    PUSH(finder->arena, finder->sites, site);
+    return site;
+}
+
 Site *finder_add(Finder *finder, const Mechanism *mechanism, const char *function,
                  const char *format, ...)
 {
@@ -127,13 +137,8 @@ Site *finder_add(Finder *finder, const Mechanism *mechanism, const char *functio
     va_start(arguments, format);
     const char *rest = arena_vprintf(finder->arena, format, arguments);
     va_end(arguments);
-    Site *site = NEW(finder->arena, Site, .provider = finder->provider, .mechanism = mechanism,
-                     .probe = arena_printf(finder->arena, "%s%s", finder->provider->name, rest),
-                     .function = function, .is_exact = finder->is_exact);
-    if (!function)
-        site->function = site->probe;
-    PUSH(finder->arena, finder->sites, site);
-    return site;
+    return finder_add_named(finder, mechanism, function,
+                            JOIN(finder->arena, finder->provider->name, rest));
 }
 
 const char *finder_part(const Finder *finder, int index)

@@ -39,7 +39,8 @@ static int attach_syscalls(Attacher *attacher, int program, Site *const *sites, 
 }
 
 #define PERF \
-    .program_type = BPF_PROG_TYPE_TRACEPOINT, .cookie = COOKIE_FROM_LINK, .filters_perf = true, .attach = attach_perf
+    .program_type = BPF_PROG_TYPE_TRACEPOINT, .cookie = COOKIE_FROM_LINK, .filters_perf = true, \
+    .attach = attach_perf
 
 static const Mechanism perf_event = {PERF, .exclusion = EXCLUDES_TRACING};
 // From Linux 7.2, a program on a syscall tracepoint can be preempted.

@@ -55,8 +55,8 @@ static int attach_single_return(Attacher *attacher, int program, Site *const *si
 }
 
 #define UPROBE \
-    .program_type = BPF_PROG_TYPE_KPROBE, .exclusion = EXCLUDES_NOTHING, .cookie = COOKIE_FROM_LINK, \
-    .has_registers = true, .newest_first = true
+    .program_type = BPF_PROG_TYPE_KPROBE, .exclusion = EXCLUDES_NOTHING, \
+    .cookie = COOKIE_FROM_LINK, .has_registers = true, .newest_first = true
 #define MULTI UPROBE, .attach_type = ATTACH_UPROBE_MULTI, .is_multi = true
 
 static const Mechanism multi = {MULTI, .attach = attach_multi};

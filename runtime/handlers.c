@@ -240,7 +240,7 @@ static MapView take_snapshot(Arena *arena, const Delivery *delivery)
         if (action->map == delivery->action->map &&
             header->cpu == ((const RecordHeader *)delivery->record)->cpu) {
             char *row = arena_copy(arena, header + 1, size - sizeof *header);
-            PUSH(arena, view.rows, {row + action->map->value_size, (uint64_t *)row, 0});
+            PUSH(arena, view.rows, {row + action->map->value_size, (uint64_t *)row});
         } else {
             memmove(run->rows.bytes + kept, header, size);
             kept += size;

@@ -105,6 +105,7 @@ static void map(Output *output, Arena *arena, const MapView *view)
     add_string(out, "\"data\": {", view->name);
     text_add(out, view->key ? ": {" : ": ");
     EACH (row, view->rows) {
+        prefetch_rows(view, row);
         if (view->key) {
             output->scratch.length = 0;
             render_key(&raw, &key_style, &output->scratch, view->key, row->key);

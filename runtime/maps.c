@@ -2,7 +2,6 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
 #include "runtime/summaries.h"
@@ -51,6 +50,12 @@ static uint64_t *slot_at(const MapStore *store, size_t index)
                         index % plan->slots * plan->slot_size);
 }
 
+static uint64_t *shared_slot_at(const MapStore *store, size_t index)
+{
+    return (uint64_t *)((char *)store->header + store->plan.shared_offset +
+                        index * store->plan.slot_size);
+}
+
 static bool is_full(const uint64_t *slot)
 {
     return __atomic_load_n(slot, __ATOMIC_ACQUIRE) == SLOT_FULL;
@@ -62,14 +67,13 @@ MapView map_view(const MapStore *store)
 }
 
 // The values of the slots, merged across CPUs, by hash key.
-static Table read_slots(Arena *arena, const MapStore *store, uint64_t generation)
+static Table read_own_slots(Arena *arena, const MapStore *store, uint64_t generation)
 {
     const MapPlan *plan = &store->plan;
     Table merged = {0};
     for (size_t i = 0; i < slot_count(store); i++) {
         const uint64_t *slot = slot_at(store, i), *value = slot + 1 + plan->hash_key_size / 8;
-        if (!is_full(slot) ||
-            generation_of(plan, (const char *)(slot + 1)) != generation)
+        if (!is_full(slot) || generation_of(plan, (const char *)(slot + 1)) != generation)
             continue;
         void **place = table_place_bytes(arena, &merged, slot + 1, plan->hash_key_size);
         if (*place)
@@ -80,70 +84,80 @@ static Table read_slots(Arena *arena, const MapStore *store, uint64_t generation
     return merged;
 }
 
-static void add_shared_rows(Arena *arena, const MapStore *store, MapView *view)
+typedef struct {
+    Arena *arena;
+    const MapPlan *plan;
+    Table gathered; // by the CPUs' own slots
+    Table reserved; // the reserve's entries, if the overflow may repeat them
+    MapView view;
+} Reader;
+
+static void add_row(Reader *reader, const char *hash_key, char *entry)
 {
-    for (size_t i = 0; i < slot_count(store); i++) {
-        const uint64_t *slot = slot_at(store, i);
-        if (is_full(slot))
-            PUSH(arena, view->rows, {(const char *)(slot + 1), NEW(arena, uint64_t, slot[2]), 0});
-    }
+    const MapPlan *plan = reader->plan;
+    const uint64_t *gathered = table_get_bytes(&reader->gathered, hash_key, plan->hash_key_size);
+    if (gathered)
+        aggregate_merge(plan->value, (uint64_t *)entry, gathered);
+    const char *key =
+        plan->has_digest ? entry + plan->value_size : hash_key + (plan->has_generations ? 8 : 0);
+    PUSH(reader->arena, reader->view.rows, {key, (uint64_t *)entry});
 }
 
-static void add_rows(Arena *arena, const MapStore *store, int fd, uint64_t generation,
-                     Table *earlier, MapView *view)
+// Two CPUs can add one key to both tables at the moment that the reserve has room again.
+static void add_hashed_rows(Reader *reader, const Batches *batches, uint64_t generation,
+                            bool may_repeat_later)
 {
-    const MapPlan *plan = &store->plan;
-    Batches batches = read_batches(arena, store, fd);
-    size_t most = view->rows.count;
-    EACH (batch, batches)
-        most += batch->count;
-    Row *rows = arena_alloc(arena, most * sizeof *rows);
-    view->rows.at =
-        view->rows.count ? memcpy(rows, view->rows.at, view->rows.count * sizeof *rows) : rows;
-    view->rows.capacity = most;
-    EACH (batch, batches) {
+    const MapPlan *plan = reader->plan;
+    EACH (batch, *batches) {
         for (size_t i = 0; i < batch->count; i++) {
             char *hash_key = batch->keys + i * plan->hash_key_size,
                  *entry = batch->entries + i * plan->entry_size;
             if (generation_of(plan, hash_key) != generation)
                 continue;
-            // Two CPUs can add one key to both tables at the moment that the reserve has room
-            // again.
-            uint64_t *twin = fd == store->overflow
-                                 ? table_get_bytes(&earlier[1], hash_key, plan->hash_key_size)
-                                 : NULL;
-            const uint64_t *cached =
-                twin ? (uint64_t *)entry
-                     : table_get_bytes(&earlier[0], hash_key, plan->hash_key_size);
-            if (cached && plan->value->kind == TY_AGGREGATE)
-                aggregate_merge(plan->value, twin ? twin : (uint64_t *)entry, cached);
-            if (fd == store->reserve && store->header->spilled)
-                *table_place_bytes(arena, &earlier[1], hash_key, plan->hash_key_size) = entry;
+            uint64_t *twin = table_get_bytes(&reader->reserved, hash_key, plan->hash_key_size);
             if (!twin)
-                rows[view->rows.count++] =
-                    (Row){plan->has_digest ? entry + plan->value_size
-                                           : hash_key + (plan->has_generations ? 8 : 0),
-                          (uint64_t *)entry, 0};
+                add_row(reader, hash_key, entry);
+            else if (plan->value->kind == TY_AGGREGATE)
+                aggregate_merge(plan->value, twin, (uint64_t *)entry);
+            if (may_repeat_later)
+                *table_place_bytes(reader->arena, &reader->reserved, hash_key,
+                                   plan->hash_key_size) = entry;
         }
     }
+}
+
+static size_t count_entries(const Batches *batches)
+{
+    size_t count = 0;
+    EACH (batch, *batches)
+        count += batch->count;
+    return count;
 }
 
 MapView map_read(Arena *arena, MapStore *store, uint64_t generation)
 {
     const MapPlan *plan = &store->plan;
-    MapView view = map_view(store);
-    Table earlier[2] = {0}; // the CPUs' own slots, and the reserve
-    if (has_shared_slots(plan))
-        add_shared_rows(arena, store, &view);
-    else
-        earlier[0] = read_slots(arena, store, generation);
-    if (plan->hash_key_size) {
-        add_rows(arena, store, store->reserve, generation, earlier, &view);
-        add_rows(arena, store, store->overflow, generation, earlier, &view);
-    } else if (earlier[0].count) {
-        PUSH(arena, view.rows, {NULL, table_get(&earlier[0], ""), 0});
+    Reader reader = {arena, plan, read_own_slots(arena, store, generation),
+                     .view = map_view(store)};
+    if (!plan->hash_key_size) {
+        if (reader.gathered.count)
+            PUSH(arena, reader.view.rows, {NULL, table_get(&reader.gathered, "")});
+        return reader.view;
     }
-    return view;
+    Batches reserve = read_batches(arena, store, store->reserve),
+            overflow = read_batches(arena, store, store->overflow);
+    // Pages that stay untouched cost nothing.
+    reader.view.rows.capacity =
+        plan->shared_slots + count_entries(&reserve) + count_entries(&overflow);
+    reader.view.rows.at = arena_alloc(arena, reader.view.rows.capacity * sizeof(Row));
+    for (size_t i = 0; i < plan->shared_slots; i++) {
+        const uint64_t *slot = shared_slot_at(store, i);
+        if (is_full(slot))
+            add_row(&reader, (const char *)(slot + 1), (char *)NEW(arena, uint64_t, slot[2]));
+    }
+    add_hashed_rows(&reader, &reserve, generation, overflow.count);
+    add_hashed_rows(&reader, &overflow, generation, false);
+    return reader.view;
 }
 
 static void carry_over(const MapStore *store, const char *hash_key, char *entry, uint64_t *scratch)
@@ -191,7 +205,14 @@ void map_reap(MapStore *store, uint64_t generation, bool keep_keys)
         if (!is_full(slot) || generation_of(plan, (const char *)(slot + 1)) > generation)
             continue;
         memset(slot + 1 + plan->hash_key_size / 8, 0, plan->value_size);
-        __atomic_store_n(slot, keep_keys && (!plan->hash_key_size || has_shared_slots(plan)), __ATOMIC_RELEASE);
+        __atomic_store_n(slot, keep_keys && !plan->hash_key_size ? SLOT_FULL : SLOT_EMPTY,
+                         __ATOMIC_RELEASE);
+    }
+    // Each keeps its key. An empty one can hold a value that the cap refused.
+    for (size_t i = 0; i < plan->shared_slots; i++) {
+        uint64_t *slot = shared_slot_at(store, i);
+        slot[0] = keep_keys ? slot[0] : SLOT_EMPTY;
+        slot[2] = 0;
     }
     Arena *arena = arena_new();
     Batches reserve = read_batches(arena, store, store->reserve),
@@ -205,45 +226,4 @@ void map_reap(MapStore *store, uint64_t generation, bool keep_keys)
         store->header->reaped = MAX(store->header->reaped, generation + 1);
     else if (!keep_keys)
         store->header->counts[0] = 0;
-}
-
-static int compare_keys(const Type *type, const char *a, const char *b)
-{
-    if (type->kind == TY_STRING)
-        return strncmp(a, b, type->size);
-    if (type->kind == TY_TUPLE) {
-        int order = 0;
-        EACH (field, type->fields)
-            order = order ? order : compare_keys(field->type, a + field->offset, b + field->offset);
-        return order;
-    }
-    if (!type_is_scalar(type))
-        return memcmp(a, b, type_is_wide(type) ? sizeof(StackHeader) : type->size);
-    return type->is_signed ? ORDER(*(const int64_t *)a, *(const int64_t *)b)
-                           : ORDER(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
-static int compare_rows(const void *left, const void *right, void *key_type)
-{
-    const Row *a = left, *b = right;
-    return a->rank != b->rank ? ORDER(a->rank, b->rank) : compare_keys(key_type, a->key, b->key);
-}
-
-void map_view_sort(MapView *view)
-{
-    const Summary *summary = summary_of(view->value);
-    EACH (row, view->rows)
-        row->rank = summary->rank(view->value, row->value) ^ (uint64_t)rank_is_signed(view->value)
-                                                                 << 63;
-    if (view->key && view->rows.count > 1)
-        qsort_r(view->rows.at, view->rows.count, sizeof(Row), compare_rows, (void *)view->key);
-    if (view->top && view->top < view->rows.count) {
-        view->rows.at += view->rows.count - view->top;
-        view->rows.count = view->top;
-    }
-    for (size_t i = 0; view->largest_first && i < view->rows.count / 2; i++) {
-        Row row = view->rows.at[i];
-        view->rows.at[i] = view->rows.at[view->rows.count - 1 - i];
-        view->rows.at[view->rows.count - 1 - i] = row;
-    }
 }

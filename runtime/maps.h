@@ -16,7 +16,6 @@ typedef struct {
 typedef struct {
     const char *key;
     uint64_t *value;
-    uint64_t rank;
 } Row;
 
 // A map's contents at one moment.
@@ -29,9 +28,18 @@ typedef struct {
     bool largest_first;
 } MapView;
 
+// Sorted rows point all over memory, so a loop over many of them should fetch ahead.
+static inline void prefetch_rows(const MapView *view, const Row *row)
+{
+    const Row *ahead = row + 8 < view->rows.at + view->rows.count ? row + 8 : row;
+    __builtin_prefetch(ahead->key);
+    __builtin_prefetch(ahead->value);
+}
+
 MapView map_view(const MapStore *store);
 MapView map_read(Arena *arena, MapStore *store, uint64_t generation);
 // Removes this generation and all before it. With `keep_keys`, its keys go on with zero values.
 void map_reap(MapStore *store, uint64_t generation, bool keep_keys);
+// map_order.c
 // Sorts the rows as bpftrace does, and drops those that `top` leaves out.
-void map_view_sort(MapView *view);
+void map_view_sort(Arena *arena, MapView *view);

@@ -57,7 +57,7 @@ static void describe_session(const Session *session, Text *out)
     Arena *arena = arena_new();
     EACH (store, session->maps) {
         MapView view = map_read(arena, *store, (*store)->header->generation);
-        map_view_sort(&view);
+        map_view_sort(arena, &view);
         prometheus_map(&renderer, arena, &view, out);
     }
     add_losses(session, arena, out);

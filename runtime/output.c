@@ -92,7 +92,7 @@ void output_map(Output *output, Arena *arena, MapView *view)
 {
     if (view->key && unwind_stacks(output, view->key, NULL))
         merge_unwound(output, arena, view);
-    map_view_sort(view);
+    map_view_sort(arena, view);
     output->format->map(output, arena, view);
 }
 

@@ -39,7 +39,8 @@ typedef struct {
 
 #define EXIT_REQUESTED (1ULL << 32) // above the exit code
 
-// The start of a map's cells. After it come `slots` slots for each CPU, or one slot for all.
+// The start of a map's cells. After it come `slots` slots for each CPU, or one slot for all, and
+// then the shared slots.
 typedef struct {
     uint64_t generation; // `clear` starts a new one; each key begins with its own
     uint64_t reaped;     // the runtime has removed all generations before this
@@ -59,17 +60,12 @@ typedef struct {
     int cells, reserve, overflow; // storages
     // A slot is a word that says it is in use, the hash key, and the value.
     uint32_t slots, slot_size, cpu_stride; // `cpu_stride` is 0 if the CPUs share a slot
+    uint32_t shared_slots, shared_offset; // where keys live if there is room, instead of the hashes
     uint32_t hash_key_size, value_size, entry_size;
     uint64_t capacity;
     bool has_generations, is_counted, is_observed;
     bool has_digest; // the hash key is a digest, and the key itself follows the value
 } MapPlan;
-
-// Whether keys live in the slots instead of the hash tables. A CPU's own slots only gather updates.
-static inline bool has_shared_slots(const MapPlan *plan)
-{
-    return plan->hash_key_size && plan->slots && !plan->cpu_stride;
-}
 
 typedef struct {
     const Type *type;

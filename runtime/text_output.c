@@ -69,6 +69,7 @@ static void map(Output *output, Arena *arena, const MapView *view)
 {
     Shape shape = summary_of(view->value)->shape;
     EACH (row, view->rows) {
+        prefetch_rows(view, row);
         text_add(&output->pending, view->name);
         if (view->key) {
             text_char(&output->pending, '[');

@@ -1,7 +1,7 @@
 // Blocks, conditions, loops and jumps.
 #include "sema/checker.h"
 
-// Each loop is a BPF function. The kernel allows eight frames, and map access takes two.
+// Each loop is a BPF function. The kernel allows eight frames, and an update of a map takes two.
 enum { DEEPEST_LOOP = 5, MOST_UNROLLED = 100 };
 
 static bool diverges(const Expr *expr)

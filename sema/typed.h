@@ -46,11 +46,11 @@ typedef struct {
     bool evicts;
 
     unsigned uses;
-    bool needs_generations; // it is cleared while probes may be using it
-    bool has_rival_writers; // one write to it can interrupt or preempt another
+    bool needs_generations;      // it is cleared while probes may be using it
+    bool has_rival_writers;      // one write to it can interrupt or preempt another
     const Instance *last_writer; // of those that run while probes are live
-    uint64_t most_keys; // UINT64_MAX unless the script itself sets a bound
-    void *plan;         // codegen's
+    uint64_t most_keys;          // UINT64_MAX unless the script itself sets a bound
+    void *plan;                  // codegen's
 } Map;
 
 typedef enum {

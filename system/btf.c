@@ -2,7 +2,11 @@
 
 #include <bpf/btf.h>
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/text.h"
 
@@ -260,11 +264,29 @@ static Btf *adopt(System *system, struct btf *raw, Btf *base)
     return wrap(system->arena, raw, base);
 }
 
+// sysfs gives a page for each read, which takes twice as long. It can be mapped from Linux 6.16.
+static struct btf *read_vmlinux(void)
+{
+    const char *path = "/sys/kernel/btf/vmlinux";
+    struct stat status = {0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    fstat(fd, &status);
+    void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    close(fd);
+    if (bytes == MAP_FAILED)
+        return btf__parse_raw(path);
+    struct btf *raw = btf__new(bytes, status.st_size);
+    munmap(bytes, status.st_size);
+    return raw;
+}
+
 Btf *kernel_btf(System *system, const char *module)
 {
     if (!system->kernel_types) {
         const char *path = getenv("BPFTRACE_BTF");
-        struct btf *raw = path ? btf__parse(path, NULL) : btf__parse_raw("/sys/kernel/btf/vmlinux");
+        struct btf *raw = path ? btf__parse(path, NULL) : read_vmlinux();
         system->kernel_types =
             NEW(system->arena, struct KernelTypes, .core = adopt(system, raw, NULL));
     }

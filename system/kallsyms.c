@@ -106,7 +106,7 @@ const KernelFunctions *kernel_functions(System *system)
     Arena *arena = system->arena;
     KernelFunctions *functions = system->kernel_functions = arena_alloc(arena, sizeof *functions);
     char *cursor = NULL;
-    if (!system->function_list)
+    if (!system->function_list && !system->only_lists)
         cursor = tracefs_read(system, arena, "available_filter_functions_addrs");
     bool has_addresses = cursor;
     if (system->function_list)
@@ -139,14 +139,12 @@ bool kernel_function_is_unsafe(const char *name)
         "kprobe_multi_link_*",
         "trace_call_bpf",
         "fprobe_*",
-        "*rethook_*",
         "ftrace_ops_*",
-        "*_cpu_idle",
         "default_idle*",
-        "*_safe_halt",
     };
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
-        if (wildcard_match(patterns[i], name))
+        if (*patterns[i] == *name && wildcard_match(patterns[i], name))
             return true;
-    return false;
+    return strstr(name, "rethook_") || ends_with(name, "_cpu_idle") ||
+           ends_with(name, "_safe_halt");
 }

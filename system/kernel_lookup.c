@@ -13,17 +13,24 @@ enum { LONGEST_NAME = 256 };
 
 static int load_lookup(void)
 {
-    enum { MOVE = BPF_ALU64 | BPF_MOV, WORD = BPF_MEM | BPF_DW };
-    // The context holds the name, and the address replaces it.
+    enum { MOVE = BPF_ALU64 | BPF_MOV, ADD = BPF_ALU64 | BPF_ADD, WORD = BPF_MEM | BPF_DW };
+    // The context holds the name, and the address replaces it. Helpers need both on the stack.
     static const struct bpf_insn code[] = {
         {MOVE | BPF_X, BPF_REG_6, BPF_REG_1},
-        {BPF_ST | WORD, BPF_REG_10, .off = -8},
+        {MOVE | BPF_X, BPF_REG_7, BPF_REG_10},
+        {ADD, BPF_REG_7, .imm = -LONGEST_NAME},
+        {MOVE | BPF_X, BPF_REG_1, BPF_REG_7},
+        {MOVE, BPF_REG_2, .imm = LONGEST_NAME},
+        {MOVE | BPF_X, BPF_REG_3, BPF_REG_6},
+        {BPF_JMP | BPF_CALL, .imm = BPF_FUNC_probe_read_kernel},
+        {MOVE | BPF_X, BPF_REG_1, BPF_REG_7},
         {MOVE, BPF_REG_2, .imm = LONGEST_NAME},
         {MOVE, BPF_REG_3},
-        {MOVE | BPF_X, BPF_REG_4, BPF_REG_10},
-        {BPF_ALU64 | BPF_ADD, BPF_REG_4, .imm = -8},
+        {ADD, BPF_REG_7, .imm = -8},
+        {BPF_ST | WORD, BPF_REG_7},
+        {MOVE | BPF_X, BPF_REG_4, BPF_REG_7},
         {BPF_JMP | BPF_CALL, .imm = BPF_FUNC_kallsyms_lookup_name},
-        {BPF_LDX | WORD, BPF_REG_1, BPF_REG_10, -8},
+        {BPF_LDX | WORD, BPF_REG_1, BPF_REG_7},
         {BPF_STX | WORD, BPF_REG_6, BPF_REG_1},
         {BPF_JMP | BPF_EXIT},
     };

@@ -12,6 +12,7 @@ typedef struct {
 
     Strings debug_folders;
     const char *function_list; // a file that replaces the kernel's list of traceable functions
+    bool only_lists;           // so the list of functions can do without their addresses
     uint32_t features_known, features_present;
 
     struct KernelTypes *kernel_types;
