@@ -12,6 +12,7 @@ from pathlib import Path
 sys.dont_write_bytecode = True
 
 import dry_run  # noqa: E402
+import everyday  # noqa: E402
 import live  # noqa: E402
 import per_event  # noqa: E402
 import printing  # noqa: E402
@@ -46,7 +47,7 @@ def parse_options() -> argparse.Namespace:
 
 def chosen_rows(options: argparse.Namespace, stage: str) -> list[Row]:
     if stage == "host":
-        rows = whole.START_ROWS + live.ROWS + per_event.ROWS + printing.ROWS + whole.LARGE_ROWS
+        rows = whole.START_ROWS + live.ROWS + per_event.ROWS + everyday.ROWS + printing.ROWS + whole.LARGE_ROWS
     else:
         rows = whole.VM_ROWS + live.VM_ROWS + per_event.VM_ROWS + unrivalled.VM_ROWS
         rows += [dry_run.row(options.tools)] if options.tools else []

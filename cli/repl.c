@@ -33,44 +33,65 @@ void repl_tend(Repl *repl)
         (app->session.stopping && (app->session.stop_signal != SIGINT || !repl->editor));
 }
 
-// An input goes on while a bracket or a comment is open, or after a comma. A bracket that does
-// not match ends it, and the parser then says what is wrong.
-static bool is_unfinished(App *app, const char *text, bool needs_semicolon)
+// What the lines so far have left open.
+typedef struct {
+    Text closers;
+    bool in_comment;
+    const Token *last;
+} Open;
+
+// Returns false if the text does not scan, or a bracket does not match.
+static bool follow_brackets(Arena *arena, const char *text, Syntax syntax, Open *open)
 {
     static const char openers[] = "([{", closers[] = ")]}";
-    Arena *arena = arena_new();
     Diagnostics ignored = {.arena = arena};
     Tokens tokens = {0};
-    Text open = {0};
-    Syntax syntax = classify_input(app, text);
-    bool scanned =
-             tokenize(arena, source_new(arena, "", text, strlen(text)), syntax, &tokens, &ignored),
-         matches = true;
-    const Token *last = NULL;
+    Text *wanted = &open->closers;
+    bool sound =
+        tokenize(arena, source_new(arena, "", text, strlen(text)), syntax, &tokens, &ignored);
+    open->in_comment = ignored.list.count && strstr(ignored.list.at[0].message, "comment");
+    open->last = NULL;
     EACH (token, tokens) {
         bool is_character = token->kind > 0 && token->kind < 128;
         const char *opener = is_character ? strchr(openers, token->kind) : NULL;
         if (opener)
-            text_char(&open, closers[opener - openers]);
+            text_char(wanted, closers[opener - openers]);
         else if (is_character && strchr(closers, token->kind))
-            matches &= open.length && open.bytes[--open.length] == token->kind;
-        last = token->kind && token->kind != T_COMMENT && token->span.end > token->span.start
-                   ? token
-                   : last;
+            sound &= wanted->length && wanted->bytes[--wanted->length] == token->kind;
+        if (token->kind && token->kind != T_COMMENT && token->span.end > token->span.start)
+            open->last = token;
     }
-    bool unfinished =
-        !scanned && ignored.list.count && strstr(ignored.list.at[0].message, "comment");
-    if (scanned && matches && last) {
-        const char *written = span_text(arena, last->span);
-        bool is_open_c = last->kind == T_C_TEXT && *written != '#' &&
-                         !strchr(";})", written[strlen(written) - 1]);
-        bool is_closed = last->kind == ';' || last->kind == '}' || last->kind == T_C_TEXT;
-        unfinished = open.length || last->kind == ',' || ends_with(text, "\\\n") || is_open_c ||
-                     (needs_semicolon && syntax == SYNTAX_SCRIPT && !is_closed);
-    }
-    text_free(&open);
+    return sound;
+}
+
+// An input goes on while a bracket or a comment is open, or after a comma. A bracket that does
+// not match ends it, and the parser then says what is wrong.
+static bool is_unfinished(Repl *repl, Arena *arena, const char *text, Open *open)
+{
+    Syntax syntax = classify_input(repl->app, text);
+    open->closers.length = 0;
+    if (!follow_brackets(arena, text, syntax, open) || !open->last)
+        return open->in_comment;
+    int kind = open->last->kind;
+    const char *written = span_text(arena, open->last->span);
+    bool is_open_c =
+        kind == T_C_TEXT && *written != '#' && !strchr(";})", written[strlen(written) - 1]);
+    bool is_closed = kind == ';' || kind == '}' || kind == T_C_TEXT;
+    return open->closers.length || kind == ',' || ends_with(text, "\\\n") || is_open_c ||
+           (!repl->editor && syntax == SYNTAX_SCRIPT && !is_closed);
+}
+
+// Deep inside an input, the newest line alone tells, so a long one is not scanned over and over.
+static bool needs_another_line(Repl *repl, const char *text, const char *line, Open *open)
+{
+    Arena *arena = arena_new();
+    bool is_inside = open->in_comment ? !strstr(line, "*/")
+                                      : open->closers.length &&
+                                            follow_brackets(arena, line, SYNTAX_STATEMENTS, open) &&
+                                            open->closers.length;
+    bool needed = is_inside || is_unfinished(repl, arena, text, open);
     arena_free(arena);
-    return unfinished;
+    return needed;
 }
 
 // One byte at a time, so that a command which an input starts can read the rest of the pipe.
@@ -89,9 +110,11 @@ static bool read_piped_line(Repl *repl, Text *input)
 }
 
 // Returns false at the end of the input.
-static bool read_input(Repl *repl, Text *input)
+static bool read_input(Repl *repl, Text *input, Open *open)
 {
+    open->closers.length = open->in_comment = 0;
     for (bool more = true; more;) {
+        size_t before = input->length;
         bool cancelled = false;
         const char *line =
             repl->editor
@@ -106,7 +129,7 @@ static bool read_input(Repl *repl, Text *input)
         text_add(input, line ? line : "");
         const char *text = text_string(input);
         more = text[strspn(text, " \t")] != ':' &&
-               (is_unfinished(repl->app, text, !repl->editor) ||
+               (needs_another_line(repl, text, text + before, open) ||
                 (repl->editor && editor_paste_continues(repl->editor)));
     }
     return true;
@@ -152,9 +175,10 @@ int run_repl(App *app)
         repl_say(&repl, "sonde " SONDE_VERSION ". Tab completes, :help helps, Ctrl-D ends.\n");
     child_release(&app->session.child);
     Text input = {0};
+    Open open = {0};
     for (bool more = true; more && !repl.quitting; input.length = 0) {
         repl_tend(&repl);
-        more = read_input(&repl, &input);
+        more = read_input(&repl, &input, &open);
         handle_input(&repl, text_string(&input));
     }
     editor_close(repl.editor);
@@ -163,6 +187,7 @@ int run_repl(App *app)
     session_print_maps(&app->session);
     output_finish(output);
     text_free(&input);
+    text_free(&open.closers);
     text_free(&repl.definitions);
     return output->error != 0;
 }

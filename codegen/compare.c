@@ -40,15 +40,29 @@ static Ref words_differ(Gen *gen, Ref a, Ref b, size_t size)
     return ir_load(gen, sum, 0);
 }
 
-static Ref strings_differ(Gen *gen, Value a, Value b)
+// Ones in the first `count` bytes of a word, for a count below 8.
+static Ref first_bytes(Gen *gen, Ref count)
+{
+    Ref bits = ir_opn(gen, LLVMShl, ir_opn(gen, LLVMAnd, count, 7), 3);
+    return ir_opn(gen, LLVMSub, ir_op(gen, LLVMShl, word(gen, 1), bits), 1);
+}
+
+// In their first `count` bytes, unless that is NULL.
+static Ref strings_differ(Gen *gen, Value a, Value b, Ref count)
 {
     size_t size = MIN(a.type->size, b.type->size);
-    if (!type_is_wide(a.type) && !type_is_wide(b.type))
+    if (!count && !type_is_wide(a.type) && !type_is_wide(b.type))
         return words_differ(gen, a.ref, b.ref, size);
     Ref difference = ir_cell(gen, word(gen, 0));
     Loop loop = ir_loop(gen, round_up(size, 8) / 8);
     Ref ours = word_at(gen, a.ref, &loop), nuls = nul_bits(gen, ours);
     Ref here = through_first_nul(gen, ir_op(gen, LLVMXor, ours, word_at(gen, b.ref, &loop)), nuls);
+    if (count) {
+        Block more = ir_if(gen, ir_is(gen, LLVMIntEQ, ir_opn(gen, LLVMLShr, count, 3), loop.index));
+        ir_store(gen, difference, 0, ir_op(gen, LLVMAnd, here, first_bytes(gen, count)));
+        ir_goto(gen, loop.done);
+        ir_end(gen, more);
+    }
     ir_store(gen, difference, 0, here);
     ir_goto_if(gen, ir_nonzero(gen, ir_op(gen, LLVMOr, here, nuls)), loop.done);
     ir_end_loop(gen, &loop);
@@ -58,7 +72,7 @@ static Ref strings_differ(Gen *gen, Value a, Value b)
 static Ref values_differ(Gen *gen, Ref a, Ref b, const Type *type)
 {
     if (type->kind == TY_STRING)
-        return strings_differ(gen, in_slot(a, type), in_slot(b, type));
+        return strings_differ(gen, in_slot(a, type), in_slot(b, type), NULL);
     if (type->kind == TY_TUPLE) {
         Ref difference = word(gen, 0);
         EACH (field, type->fields)
@@ -75,12 +89,18 @@ static Ref values_differ(Gen *gen, Ref a, Ref b, const Type *type)
     return words_differ(gen, digests, ir_at(gen, digests, 16), 16);
 }
 
-static Value gen_text(Gen *gen, const Expr *expr)
+Value gen_text(Gen *gen, const Expr *expr)
 {
     Value value = gen_expr(gen, expr);
     if (value.type->kind == TY_NAME || value.place != IN_SLOT)
         return gen_convert(gen, value, type_string(gen->arena, value.type->size), expr->span);
     return value;
+}
+
+Ref gen_texts_differ(Gen *gen, const Expr *left, const Expr *right, const Expr *count)
+{
+    Value first = gen_text(gen, left), second = gen_text(gen, right);
+    return ir_nonzero(gen, strings_differ(gen, first, second, count ? gen_word(gen, count) : NULL));
 }
 
 Ref gen_equal(Gen *gen, const Expr *left, const Expr *right)
@@ -92,10 +112,8 @@ Ref gen_equal(Gen *gen, const Expr *left, const Expr *right)
         return ir_is(gen, LLVMIntEQ, name,
                      right->kind == E_STRING ? gen_name(gen, right->text) : gen_word(gen, right));
     }
-    if (type_is_text(left->type)) {
-        Value first = gen_text(gen, left);
-        return ir_not(gen, strings_differ(gen, first, gen_text(gen, right)));
-    }
+    if (type_is_text(left->type))
+        return ir_not(gen, gen_texts_differ(gen, left, right, NULL));
     Ref first = gen_slot(gen, left);
     return ir_not(gen, values_differ(gen, first, gen_slot(gen, right), left->type));
 }

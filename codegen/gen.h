@@ -200,7 +200,11 @@ void gen_convert_into(Gen *gen, Ref destination, Value value, const Type *type, 
 Value gen_convert(Gen *gen, Value value, const Type *type, Span span);
 
 // compare.c
+// A string or a name, as a string in the program's own memory.
+Value gen_text(Gen *gen, const Expr *expr);
 Ref gen_equal(Gen *gen, const Expr *left, const Expr *right);
+// In their first `count` bytes, unless that is NULL.
+Ref gen_texts_differ(Gen *gen, const Expr *left, const Expr *right, const Expr *count);
 // Writes a 128-bit digest of the part of a value that is in use.
 void gen_digest(Gen *gen, Ref destination, Ref value, const Type *type);
 

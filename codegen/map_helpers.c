@@ -121,6 +121,11 @@ static void return_if_replaced(Gen *gen, const MapPlan *plan, int storage, Ref k
 static Ref emit_put(Gen *gen, const Map *map, const MapPlan *plan, Ref key)
 {
     Ref entry = frame_parameter(gen, 1);
+    if (map->uses & USE_DELETE && !plan->is_counted) { // then the key is most likely new
+        Block after = ir_if(gen, ir_not(gen, spilled(gen, plan)));
+        return_if(gen, ir_not(gen, try_insert(gen, plan->reserve, key, entry)), word(gen, 0));
+        ir_end(gen, after);
+    }
     return_if_replaced(gen, plan, plan->reserve, key, entry);
     if (plan->overflow != NO_STORAGE) {
         Block after = ir_if(gen, spilled(gen, plan));

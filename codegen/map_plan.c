@@ -10,7 +10,8 @@ enum {
     OVERFLOW_BYTES = 512 << 20,
     MOST_OWN_SLOTS = 4096,
     USUAL_SLOT_KEYS = 8192,
-    MOST_SHARED_SLOTS = 1 << 22,
+    WIDEST_SHARED_KEY = 24,
+    SHARED_SLOT_BYTES = 96 << 20,
     SLOT_BYTES_PER_CPU = 256 << 10,
     SLOT_BYTES = 16 << 20,
     WAITING_GENERATIONS = 2048,
@@ -26,9 +27,9 @@ static bool suits_own_slots(Gen *gen, const Map *map)
 // A deleted key's slot keeps its old value, which only a plain assignment replaces.
 static bool suits_shared_slots(const Map *map, const MapPlan *plan)
 {
-    return plan->hash_key_size == 8 && plan->value_size == 8 && !plan->has_generations &&
-           !map->evicts && !(map->uses & USE_WALK) &&
-           !(map->uses & USE_DELETE && map->uses & USE_UPDATE);
+    return map->key && plan->hash_key_size <= WIDEST_SHARED_KEY && !plan->has_digest &&
+           plan->value_size == 8 && !plan->has_generations && !map->evicts &&
+           !(map->uses & USE_WALK) && !(map->uses & USE_DELETE && map->uses & USE_UPDATE);
 }
 
 // As far as the script and the key's type tell.
@@ -83,11 +84,11 @@ static uint32_t count_own_slots(Gen *gen, const Map *map, const MapPlan *plan, u
     return affordable >= 4 && map->last_writer ? whole_pairs(MIN(wanted, affordable)) : 0;
 }
 
-// Whoever sets a cap expects to use it. The key 0 has a pair of its own.
+// Whoever sets a cap expects to use it.
 static uint32_t count_shared_slots(Gen *gen, const Map *map, const MapPlan *plan)
 {
     uint64_t keys = MIN(possible_keys(gen, map), plan->capacity ? plan->capacity : USUAL_SLOT_KEYS);
-    return whole_pairs(MIN(2 * keys + 8, MOST_SHARED_SLOTS)) + 2;
+    return whole_pairs(MIN(2 * keys + 8, SHARED_SLOT_BYTES / plan->slot_size));
 }
 
 static void plan_storage(Gen *gen, const Map *map, MapPlan *plan)

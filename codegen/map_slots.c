@@ -18,7 +18,7 @@ Ref map_own_slots(Gen *gen, const MapPlan *plan)
                : slots;
 }
 
-static Ref pair_number(Gen *gen, const MapPlan *plan, Ref hash_key, uint32_t slots)
+static Ref pair_in(Gen *gen, const MapPlan *plan, Ref table, uint32_t slots, Ref hash_key)
 {
     Ref hash = word(gen, 0);
     for (size_t at = 0; at < plan->hash_key_size; at += 8) {
@@ -27,14 +27,13 @@ static Ref pair_number(Gen *gen, const MapPlan *plan, Ref hash_key, uint32_t slo
                       0x9e3779b97f4a7c15);
     }
     int bits = 31 - __builtin_clz(slots / 2);
-    return bits ? ir_opn(gen, LLVMLShr, hash, 64 - bits) : word(gen, 0);
+    Ref number = bits ? ir_opn(gen, LLVMLShr, hash, 64 - bits) : word(gen, 0);
+    return ir_index(gen, table, ir_opn(gen, LLVMMul, number, 2ULL * plan->slot_size));
 }
 
 static Ref own_pair(Gen *gen, const MapPlan *plan, Ref hash_key)
 {
-    Ref number = pair_number(gen, plan, hash_key, plan->slots);
-    return ir_index(gen, map_own_slots(gen, plan),
-                    ir_opn(gen, LLVMMul, number, 2ULL * plan->slot_size));
+    return pair_in(gen, plan, map_own_slots(gen, plan), plan->slots, hash_key);
 }
 
 // A stale slot can be freed and claimed again between two of these loads. But the key's first
@@ -144,7 +143,7 @@ static void fill_shared_slot(Gen *gen, const Map *map, Ref hash_key, Ref slot)
 
 static void use_shared_slot(Gen *gen, const Map *map, MapHelper which, Ref hash_key, Ref slot)
 {
-    Ref value = ir_at(gen, slot, SLOT_KEY + 8);
+    Ref value = ir_at(gen, slot, SLOT_KEY + map_plan(gen, map)->hash_key_size);
     if (which == MAP_PUT)
         ir_store_shared(gen, value, 0, ir_load(gen, frame_parameter(gen, 1), 0));
     Block holds_value = ir_if(gen, ir_not(gen, ir_load_shared(gen, slot, 0, 8)));
@@ -162,29 +161,44 @@ static void use_shared_slot(Gen *gen, const Map *map, MapHelper which, Ref hash_
     ir_return(gen, value);
 }
 
-// A key takes a shared slot with one compare-and-swap, and keeps it even when deleted. So every
-// CPU agrees for good on where each key lives, with no lock: the hash tables get only the keys
-// whose pair others took first. A free slot has the key 0, so that key has a pair to itself.
+static Ref masked_word(Gen *gen, Ref hash_key, size_t at)
+{
+    return ir_opn(gen, LLVMXor, ir_load(gen, hash_key, at), SHARED_KEY_MASK);
+}
+
+// Goes on if this word of the slot's key is ours, writing it first if nobody has.
+static void match_word(Gen *gen, MapHelper which, Ref place, Ref ours, Block theirs)
+{
+    Block same = ir_block(gen);
+    Ref owner = ir_load_shared(gen, place, 0, 8);
+    ir_goto_if(gen, ir_is(gen, LLVMIntEQ, owner, ours), same);
+    ir_goto_if(gen, ir_nonzero(gen, owner), theirs);
+    if (which == MAP_FIND || which == MAP_ERASE)
+        ir_return(gen, word(gen, 0));
+    ir_swap_if(gen, place, word(gen, 0), ours);
+    ir_goto_if(gen, ir_is(gen, LLVMIntNE, ir_load_shared(gen, place, 0, 8), ours), theirs);
+    ir_end(gen, same);
+}
+
+// A key takes a shared slot a word at a time, each with a compare-and-swap, and keeps it even when
+// deleted. So every CPU agrees for good on where each key lives, with no lock: the hash tables get
+// only the keys whose pair others took first, and those with a word that masks to 0.
 void map_try_shared_slots(Gen *gen, const Map *map, MapHelper which, Ref hash_key)
 {
     const MapPlan *plan = map->plan;
-    Ref key = ir_load(gen, hash_key, 0);
-    Ref number = ir_op(gen, LLVMAdd, pair_number(gen, plan, hash_key, plan->shared_slots - 2),
-                       ir_word(gen, ir_nonzero(gen, key)));
-    Ref pair = ir_index(gen, map_header(gen, plan, plan->shared_offset),
-                        ir_opn(gen, LLVMMul, number, 2ULL * plan->slot_size));
+    Block hashed = ir_block(gen);
+    for (size_t at = 0; at < plan->hash_key_size; at += 8)
+        ir_goto_if(gen, ir_not(gen, masked_word(gen, hash_key, at)), hashed);
+    Ref pair = pair_in(gen, plan, map_header(gen, plan, plan->shared_offset), plan->shared_slots,
+                       hash_key);
     for (size_t i = 0; i < 2; i++) {
         Ref slot = ir_at(gen, pair, i * plan->slot_size);
-        Block ours = ir_block(gen), theirs = ir_block(gen);
-        Ref owner = ir_load_shared(gen, slot, SLOT_KEY, 8);
-        ir_goto_if(gen, ir_is(gen, LLVMIntEQ, owner, key), ours);
-        ir_goto_if(gen, ir_nonzero(gen, owner), theirs);
-        if (which == MAP_FIND || which == MAP_ERASE)
-            ir_return(gen, word(gen, 0));
-        ir_swap_if(gen, ir_at(gen, slot, SLOT_KEY), word(gen, 0), key);
-        ir_goto_if(gen, ir_is(gen, LLVMIntNE, ir_load_shared(gen, slot, SLOT_KEY, 8), key), theirs);
-        ir_end(gen, ours);
+        Block theirs = ir_block(gen);
+        for (size_t at = 0; at < plan->hash_key_size; at += 8)
+            match_word(gen, which, ir_at(gen, slot, SLOT_KEY + at), masked_word(gen, hash_key, at),
+                       theirs);
         use_shared_slot(gen, map, which, hash_key, slot);
         ir_end(gen, theirs);
     }
+    ir_end(gen, hashed);
 }

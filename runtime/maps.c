@@ -134,6 +134,15 @@ static size_t count_entries(const Batches *batches)
     return count;
 }
 
+static void add_shared_row(Reader *reader, const uint64_t *slot)
+{
+    size_t key_words = reader->plan->hash_key_size / 8;
+    uint64_t *copy = arena_copy(reader->arena, slot + 1, 8 * key_words + 8);
+    for (size_t i = 0; i < key_words; i++)
+        copy[i] ^= SHARED_KEY_MASK;
+    add_row(reader, (const char *)copy, (char *)(copy + key_words));
+}
+
 MapView map_read(Arena *arena, MapStore *store, uint64_t generation)
 {
     const MapPlan *plan = &store->plan;
@@ -150,11 +159,9 @@ MapView map_read(Arena *arena, MapStore *store, uint64_t generation)
     reader.view.rows.capacity =
         plan->shared_slots + count_entries(&reserve) + count_entries(&overflow);
     reader.view.rows.at = arena_alloc(arena, reader.view.rows.capacity * sizeof(Row));
-    for (size_t i = 0; i < plan->shared_slots; i++) {
-        const uint64_t *slot = shared_slot_at(store, i);
-        if (is_full(slot))
-            add_row(&reader, (const char *)(slot + 1), (char *)NEW(arena, uint64_t, slot[2]));
-    }
+    for (size_t i = 0; i < plan->shared_slots; i++)
+        if (is_full(shared_slot_at(store, i)))
+            add_shared_row(&reader, shared_slot_at(store, i));
     add_hashed_rows(&reader, &reserve, generation, overflow.count);
     add_hashed_rows(&reader, &overflow, generation, false);
     return reader.view;
@@ -212,7 +219,7 @@ void map_reap(MapStore *store, uint64_t generation, bool keep_keys)
     for (size_t i = 0; i < plan->shared_slots; i++) {
         uint64_t *slot = shared_slot_at(store, i);
         slot[0] = keep_keys ? slot[0] : SLOT_EMPTY;
-        slot[2] = 0;
+        slot[1 + plan->hash_key_size / 8] = 0;
     }
     Arena *arena = arena_new();
     Batches reserve = read_batches(arena, store, store->reserve),

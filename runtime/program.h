@@ -52,6 +52,9 @@ typedef struct {
 // A slot's first word.
 enum { SLOT_EMPTY, SLOT_FULL, SLOT_CLAIMED };
 
+// A shared slot holds each word of its key XORed with this, so that 0 can mean "not yet written".
+#define SHARED_KEY_MASK 0x5bd1e9955bd1e995
+
 // How one @map is stored. docs/architecture.md has the reasons.
 typedef struct {
     const char *name;

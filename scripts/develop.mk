@@ -4,9 +4,11 @@
 JOBS := -j$(shell nproc)
 SUBMAKE := $(MAKE) --no-print-directory -s $(JOBS)
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
-COMPILE_BPF = $(CLANG) -target bpf -O2 -g -idirafter /usr/include/$(shell $(CC) -dumpmachine) -c
+BPF_FLAGS = -target bpf -O2 -g -iquote . -Icli -idirafter /usr/include/$(shell $(CC) -dumpmachine)
+COMPILE_BPF = $(CLANG) $(BPF_FLAGS) -c
 C_FILES := $(wildcard $(FOLDERS:=/*.[ch]) tests/*/*.c bench/*.[ch] examples/*.c)
-TIDY_FILES := $(SOURCES) $(wildcard tests/programs/*.c tests/unit/*.c tests/fuzz/*.c bench/*.c)
+BPF_FILES := $(wildcard tests/bpf/*.c bench/*.bpf.c)
+TIDY_FILES := $(filter-out $(BPF_FILES),$(filter %.c,$(C_FILES)))
 SHELL_FILES := .ci/run $(filter-out %.mk,$(wildcard scripts/*)) packaging/completion.bash
 
 demo:
@@ -27,7 +29,7 @@ test-programs: $(addprefix $(BUILD)/tests/,workload shop shop-plain object.o)
 
 $(BUILD)/tests/object.o: tests/bpf/object.c
 	@mkdir -p $(@D)
-	$(COMPILE_BPF) -Icli -o $@ $<
+	$(COMPILE_BPF) -o $@ $<
 
 $(BUILD)/tests/workload: tests/programs/workload.c
 	@mkdir -p $(@D)
@@ -58,6 +60,7 @@ lint-installed:
 	mypy --strict --cache-dir $(BUILD)/mypy --no-error-summary bench
 	tsc --noEmit --strict --allowJs --checkJs --target es2020 --lib es2022,dom,dom.iterable \
 		--typeRoots runtime runtime/flamegraph.js runtime/flamegraph.d.ts
+	$(LLVM_BIN)/clang-tidy --quiet $(BPF_FILES) -- $(BPF_FLAGS) -fno-caret-diagnostics
 	echo $(TIDY_FILES) | xargs -n 4 -P $(shell nproc) sh -c \
 		'$(LLVM_BIN)/clang-tidy --quiet "$$@" -- $(subst ",\",$(subst ',,$(PREPROCESS))) -fno-caret-diagnostics' sh
 
@@ -79,7 +82,7 @@ $(BUILD)/bench/floor: bench/floor.c bench/floor.h
 
 $(BUILD)/bench/floor.bpf.o: bench/floor.bpf.c bench/floor.h
 	@mkdir -p $(@D)
-	$(COMPILE_BPF) -iquote . -o $@ $<
+	$(COMPILE_BPF) -o $@ $<
 
 $(BUILD)/bench/load: bench/load.c
 	@mkdir -p $(@D)

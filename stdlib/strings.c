@@ -100,13 +100,6 @@ static Expr *check_text(Checker *checker, Expr *call)
                : text;
 }
 
-// A copy in the scratch space, where the verifier allows any offset.
-static Ref text_copy(Gen *gen, const Expr *text)
-{
-    const Type *type = type_string(gen->arena, text->type->size);
-    return gen_convert(gen, gen_expr(gen, text), type, text->span).ref;
-}
-
 static Expr *check_strlen(Checker *checker, Expr *call)
 {
     const Expr *text = operand(call, 0);
@@ -118,7 +111,7 @@ static Expr *check_strlen(Checker *checker, Expr *call)
 static Value emit_strlen(Gen *gen, const Expr *call)
 {
     const Type *type = type_string(gen->arena, operand(call, 0)->type->size);
-    Ref text = text_copy(gen, operand(call, 0));
+    Ref text = gen_text(gen, operand(call, 0)).ref;
     Ref with_nul =
         HELPER(gen, probe_read_kernel_str, gen_temporary(gen, type), word(gen, type->size), text);
     return in_register(ir_opn(gen, LLVMSub, with_nul, 1), call->type);
@@ -135,7 +128,7 @@ static Expr *check_strcap(Checker *checker, Expr *call)
 }
 
 // Returns the difference of the first pair of bytes that differ.
-static Ref compare_bytes(Gen *gen, Ref a, Ref b, Ref count, size_t most, bool stops_at_nul)
+static Ref compare_bytes(Gen *gen, Ref a, Ref b, Ref count, size_t most)
 {
     Ref difference = ir_cell(gen, word(gen, 0));
     Loop loop = ir_loop(gen, most);
@@ -144,31 +137,34 @@ static Ref compare_bytes(Gen *gen, Ref a, Ref b, Ref count, size_t most, bool st
     ir_store(gen, difference, 0,
              ir_op(gen, LLVMSub, ours, ir_load_sized(gen, ir_index(gen, b, loop.index), 0, 1)));
     ir_goto_if(gen, ir_nonzero(gen, ir_load(gen, difference, 0)), loop.done);
-    if (stops_at_nul)
-        ir_goto_if(gen, ir_not(gen, ours), loop.done);
     ir_end_loop(gen, &loop);
     return ir_load(gen, difference, 0);
 }
 
-static size_t most_compared(const Expr *call, size_t limit)
+// A path is long and its prefix is short, so str() reads no more than is compared.
+static Expr *check_strncmp(Checker *checker, Expr *call)
 {
-    return operand(call, 2)->kind == E_CONSTANT ? MIN(operand(call, 2)->number, limit) : limit;
+    const Expr *count = operand(call, 2);
+    for (size_t i = 0; i < 2 && count->kind == E_CONSTANT; i++) {
+        Expr *side = operand(call, i);
+        if (side->builtin && side->builtin->emit_into == emit_str &&
+            count->number < side->type->size)
+            with_type(side, type_string(checker->arena, count->number + 1));
+    }
+    return with_type(call, &type_int64);
 }
 
 static Value emit_strncmp(Gen *gen, const Expr *call)
 {
-    Ref a = text_copy(gen, operand(call, 0)), b = text_copy(gen, operand(call, 1));
-    size_t most =
-        most_compared(call, MIN(operand(call, 0)->type->size, operand(call, 1)->type->size));
-    return in_register(
-        ir_word(gen, ir_nonzero(gen, compare_bytes(gen, a, b, gen_word(gen, operand(call, 2)), most,
-                                                   true))),
-        call->type);
+    Ref differ = gen_texts_differ(gen, operand(call, 0), operand(call, 1), operand(call, 2));
+    return in_register(ir_word(gen, differ), call->type);
 }
 
 static Value emit_memcmp(Gen *gen, const Expr *call)
 {
-    size_t most = most_compared(call, gen->program->config.max_strlen);
+    size_t most = gen->program->config.max_strlen;
+    if (operand(call, 2)->kind == E_CONSTANT)
+        most = MIN(most, operand(call, 2)->number);
     Ref count = gen_word(gen, operand(call, 2)), copies[2];
     for (int i = 0; i < 2; i++) {
         const Expr *side = operand(call, i);
@@ -183,7 +179,7 @@ static Value emit_memcmp(Gen *gen, const Expr *call)
         copies[i] = gen_temporary(gen, type_array(gen->arena, &type_uint8, most));
         gen_read(gen, copies[i], ir_bounded(gen, count, most), address, space, call->span);
     }
-    return in_register(compare_bytes(gen, copies[0], copies[1], count, most, false), call->type);
+    return in_register(compare_bytes(gen, copies[0], copies[1], count, most), call->type);
 }
 
 // Each of these returns the name of a number, and for -1 what stands for all that have none.
@@ -236,7 +232,7 @@ static const Builtin rows[] = {
     {"strcap", "strcap(string)", "The number of bytes that the string has room for.", "r",
      .check = check_strcap},
     {"strncmp", "strncmp(a, b, n)", "0 if the strings agree in their first `n` bytes, else 1.",
-     "ssi", &type_int64, .emit = emit_strncmp},
+     "ssi", .check = check_strncmp, .emit = emit_strncmp},
     {"memcmp", "memcmp(a, b, n)",
      "Compares `n` bytes of two values, or at two pointers, as C does.", "rri", &type_int32,
      .emit = emit_memcmp},

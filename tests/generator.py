@@ -66,6 +66,9 @@ class Script:
         self.fetched = FETCHED if has_fetches else []
         self.integers, self.loop_variables, self.strings, self.macros = [], [], ["$s0", "$s1"], []
         self.names = 0
+        # How a map is stored depends on its keys and on what the script does with it.
+        self.has_text_keys = self.random.randrange(3) > 0
+        self.changes = self.random.choice([["delete", "clear", "+=", "+=", "=", "="], ["delete", "="], ["+=", "="]])
 
     def literal(self, kind):
         value = wrap(self.random.choice([0, 1, -1, 7, 1 << kind[0] - 1, self.random.getrandbits(64)]), kind)
@@ -85,9 +88,9 @@ class Script:
         return text, lambda state: state[text], kind
 
     def key(self):
-        text, string_of = self.string(0)
+        text, second = self.string(0) if self.has_text_keys else self.literal((8, True))[:2]
         number = self.random.randrange(3)
-        return f"{number}, {text}", lambda state: (number, string_of(state))
+        return f"{number}, {text}", lambda state: (number, second(state))
 
     def binary(self, depth, table):
         (left, a, left_kind), (right, b, right_kind) = self.integer(depth - 1), self.integer(depth - 1)
@@ -139,7 +142,13 @@ class Script:
         return f"({test} ? {yes} : {no})", lambda state: a(state) if holds(state) else b(state)
 
     def condition(self, depth):
-        pick = self.random.randrange(6 if depth > 0 else 4)
+        pick = self.random.randrange(-1, 6 if depth > 0 else 4)
+        if pick == -1:
+            (left, a), (right, b) = self.string(0), self.string(0)
+            count = self.random.choice([0, 1, 3, 4, 7, 8, 9, 63, 64, 65, 200])
+            written = self.random.choice([count, f"{count} + (nsecs == 0 ? 1 : 0)"])
+            left = self.random.choice([left, f"str({left})"])
+            return f"(strncmp({left}, {right}, {written}) == 0)", lambda state: a(state)[:count] == b(state)[:count]
         if pick == 0:
             (left, a), (right, b) = self.string(0), self.string(0)
             return f"({left} == {right})", lambda state: a(state) == b(state)
@@ -168,18 +177,18 @@ class Script:
         return f"{variable} = {text};", lambda state: state.update({variable: value(state)})
 
     def map_change(self):
-        (key, key_of), (text, value, _), pick = self.key(), self.integer(2), self.random.randrange(7)
+        (key, key_of), (text, value, _), change = self.key(), self.integer(2), self.random.choice(self.changes)
         target = f"@m{self.seed}"
-        if pick == 0:
+        if change == "delete":
             return f"_ = delete({target}, ({key}));", lambda state: state["@m"].pop(key_of(state), None)
-        if pick == 1:
+        if change == "clear":
             return f"clear({target});", lambda state: state["@m"].clear()
 
         def run(state):
-            before = state["@m"].get(key_of(state), 0) if pick < 4 else 0
+            before = state["@m"].get(key_of(state), 0) if change == "+=" else 0
             state["@m"][key_of(state)] = wrap(before + value(state), (64, True))
 
-        return f"{target}[{key}] {'+' if pick < 4 else ''}= (int64)({text});", run
+        return f"{target}[{key}] {change} (int64)({text});", run
 
     def output(self):
         parts = [self.integer(2)[:2], self.string(1), self.condition(1)]
@@ -219,8 +228,10 @@ class Script:
         return " ".join(text for text, _ in statements), lambda state: [run(state) for _, run in statements]
 
     def clause(self):
-        state = {"@m": {(9, "first"): 5}, "$s0": "net", "$s1": "y" * 64, "output": []}
-        start = f'@m{self.seed}[9, "first"] = (int64)5; $s0 = "net"; $s1 = "{state["$s1"]}";'
+        key, key_of = self.key()
+        state = {"$s0": "net", "$s1": "y" * 64, "output": []}
+        state["@m"] = {key_of(state): 5}
+        start = f'$s0 = "net"; $s1 = "{state["$s1"]}"; @m{self.seed}[{key}] = (int64)5;'
         for index in range(self.random.randint(1, 16)):
             text, value, kind = self.literal(self.random.choice(TYPES))
             self.integers.append((f"$v{index}", kind))

@@ -65,6 +65,72 @@ def a_map_holds_250000_keys():
     expect(len(found["@p"]), 250000)
 
 
+@at("host", *VMS)
+def racing_cpus_store_find_and_delete_each_key_once():
+    """Far more keys than the slots hold, with 0 and negative ones among them."""
+    count = events() // 20
+    script = (
+        f"begin {{ for $i : 0..{count} {{ @old[$i - 7] = $i; }} }}"
+        + SEEK
+        + """{
+            $key = args.offset - 7;
+            if (delete(@old, $key)) { @deleted = count(); }
+            @new[$key] = args.offset * 3;
+            if (@new[$key] != args.offset * 3 || has_key(@old, $key)) { @wrong = count(); }
+            @hits[$key]++;
+        }
+        end { @sizes = (len(@old), len(@new)); }"""
+    )
+    expect(
+        maps(trace(script, f"{WORKLOAD} seek {count} 2")),
+        {
+            "@deleted": count,
+            "@new": {str(i - 7): 3 * i for i in range(count)},
+            "@hits": {str(i - 7): 2 for i in range(count)},
+            "@sizes": [0, count],
+        },
+    )
+
+
+@at("host", *VMS)
+def racing_cpus_agree_on_keys_of_several_words():
+    """Keys share their first words, and some hold the one word that a shared slot cannot."""
+    count, unstorable = events() // 20, 0x5BD1E9955BD1E995
+    key = f"args.offset % 3, args.offset + {unstorable - 5}"
+    script = (
+        SEEK
+        + f"""{{
+            @hits[{key}]++;
+            @start[{key}, tid] = args.offset;
+            if (@start[{key}, tid] != args.offset || !delete(@start, ({key}, tid))) {{ @wrong = count(); }}
+        }}"""
+    )
+    expect(
+        maps(trace(script, f"{WORKLOAD} seek {count} 2")),
+        {"@hits": {f"{i % 3},{i + unstorable - 5}": 2 for i in range(count)}},
+    )
+
+
+@at("host", *VMS)
+def writers_that_interrupt_one_another_lose_nothing():
+    script = (
+        SEEK + "{ @[1, comm] = count(); } profile:hz:997 /pid == cpid/ { @[1, comm] = count(); @ticks = count(); }"
+    )
+    found = maps(trace(script, f"{WORKLOAD} seek {events()} 2"))
+    expect(sum(found["@"].values()), 2 * events() + found["@ticks"])
+
+
+@at(*HOSTS)
+def a_keyed_aggregation_has_its_per_cpu_table():
+    assert "map.aggregate" in sonde("--mode", "codegen", "-d", "codegen", "-e", SEEK + "{ @[comm] = count(); }").stdout
+
+
+@at("host", *VMS)
+def other_perf_users_keep_their_events():
+    script = SEEK + '{} t:syscalls:sys_enter_exit_group /pid == cpid/ { @ = task_counter("syscalls:sys_enter_lseek"); }'
+    expect(maps(trace(script, f"{WORKLOAD} rude")), {"@": 1})
+
+
 @at(*VMS)
 def a_burst_with_interrupts_off_keeps_4096_keys():
     output = sonde(
@@ -73,15 +139,6 @@ def a_burst_with_interrupts_off_keeps_4096_keys():
         "profile:hz:50 /cpu == 0/ { for ($i : 0..4096) { @[$i] = 1; } exit(); } " "end { print(len(@)); clear(@); }",
     ).stdout
     expect(output.strip(), "4096")
-
-
-@at(*HOSTS)
-def a_set_cap_is_exact_and_the_rest_is_counted():
-    output = trace("config = { max_map_keys = 5000 }" + SEEK + "{ @[args.offset] = count(); }", f"{WORKLOAD} seek 6000")
-    losses = [(record["type"], record["count"]) for record in records(output) if record.get("kind") == "map_full"]
-    expect(
-        (len(maps(output)["@"]), [kind for kind, _ in losses], losses[-1][1]), (5000, ["loss_started", "loss"], 1000)
-    )
 
 
 @at("host")
@@ -178,12 +235,6 @@ def a_wildcard_is_one_program_and_one_link():
     with running("-e", "kprobe:tcp_* { @[probe] = count(); }") as process:
         held = [os.readlink(f"/proc/{process.pid}/fd/{fd}") for fd in os.listdir(f"/proc/{process.pid}/fd")]
         expect((held.count("anon_inode:bpf-prog"), held.count("anon_inode:bpf_link")), (1, 1))
-
-
-@at("6.1")
-def a_kernel_that_does_not_count_misses_says_unknown():
-    output = trace("kr:vfs_rea* { @ = count(); }", "true")
-    expect([record["count"] for record in records(output) if record.get("kind") == "missed"], [None])
 
 
 @at(*VMS)

@@ -161,6 +161,21 @@ def signals_and_packets():
 
 
 @at(*VMS)
+def an_exact_name_means_every_function_that_has_it():
+    listed = Path("/sys/kernel/tracing/available_filter_functions").read_text().splitlines()
+    output = sonde("--dry-run", "-f", "json", "-e", "k:type_show {} k:vfs_read {}").stdout
+    expect(records(output)[0]["count"], sum(line.split()[0] == "type_show" for line in listed) + 1)
+    assert "sched_clock" not in listed
+    assert "closed to tracing" in sonde("--dry-run", "-e", "k:sched_clock {}", status=1).stderr
+
+
+@at(*VMS)
+def probes_are_live_when_sonde_says_attached():
+    done = sonde("-e", 'k:ksys_write /comm == "sonde" && arg0 == 2/ { print(str(arg1, 9)); exit(); }')
+    expect(done.stdout.strip(), "Attached")
+
+
+@at(*VMS)
 def listing_shows_arguments():
     harness.compare(
         sonde("-lv", "kprobe:vfs_open,t:syscalls:sys_enter_close").stdout,

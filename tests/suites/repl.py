@@ -110,7 +110,7 @@ nonsense(
 1)
 macro two() {{ 2 }}
 @m["a"] * two
-begin {{ unroll(100) {{ unroll(100) {{ @big[pid, rand] = hist(rand); }} }} }}
+interval:s:99 {{ unroll(100) {{ unroll(10) {{ @big = hist(rand); }} }} }}
 interval:s:99 {{ @m["b"] = two; }}
 :drop @m
 :save {folder}/s.bt
@@ -134,6 +134,13 @@ bye
     )
     for reason in ("cannot take string", "@m got that type here", "no function 'nonsense'", "LLVM", "in use", "exists"):
         assert reason in done.stderr, reason
+
+
+@at(*HOSTS)
+def an_input_of_many_lines_is_one_input():
+    body = '$n += 1; // }\n/* )\n } */ if ($n) { print(\n"}"); }\n'
+    output = sonde("-i", input="begin {\n$n = 0;\n" + body * 300 + "print($n);\n}\n7\n").stdout
+    expect(output.split(), ["}"] * 300 + ["300", "7"])
 
 
 @at("host")

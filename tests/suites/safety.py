@@ -37,6 +37,7 @@ def input_past_a_limit_is_refused_quickly():
         ("macro m0() { pid }" + doubling + "begin { print(m40()); }", "expressions"),
         ("macro m() { m() + m() } begin { m(); }", "macros nest"),
         ("begin { unroll(100) { unroll(100) { unroll(100) { @++; } } } }", "expressions"),
+        ("i:s:1 { unroll(100) { unroll(100) { @ = hist(rand); } } }", "more than 100000 operations"),
         ("begin { unroll(101) { @++; } }", "from 1 to 100"),
         ("begin { @a = 1; @a = (@a, @a); }", "cannot take"),
         ("config = { max_probes = 3 } t:sched:* { }", "more than 3 sites"),
@@ -142,6 +143,15 @@ def no_signal_at_any_moment_leaves_anything_behind():
     while leftovers() != before and time.monotonic() < deadline:
         time.sleep(0.2)
     expect(leftovers(), before)
+
+
+@at("host")
+def a_long_compilation_can_be_interrupted():
+    script = "begin { unroll(100) { unroll(100) { @[rand] = 1; } } }"
+    with subprocess.Popen([harness.SONDE, "-d", "types", "-e", script], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        expect(process.wait(), -signal.SIGINT)
 
 
 @at(*HOSTS)
