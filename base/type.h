@@ -61,7 +61,7 @@ struct Type {
     bool from_script;     // a string that can only hold the script's own text
     bool acts_as_integer; // a pointer in a register that scripts expect to be a number
     bool is_unwound;      // a stack that holds raw memory for the runtime to unwind
-    Space space;          // of a pointer's target, or of a stack
+    Space space;          // of a pointer's target, or of a stack's or symbol's addresses
     StackMode stack_mode;
 
     const Type *target; // pointee, element, result, or the integer that an aggregate takes in

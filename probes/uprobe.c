@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "probes/attach.h"
+#include "system/archive.h"
 #include "system/dwarf.h"
 #include "system/features.h"
 #include "system/process.h"
@@ -11,8 +12,13 @@ static int link_multi(Attacher *attacher, int program, Site *const *sites, size_
                       bool is_return)
 {
     uint64_t *words = arena_alloc(attacher->arena, 3 * count * sizeof *words);
-    UprobeMulti link = {sites[0]->path, words,     words + count, words + 2 * count,
-                        count,          is_return, attacher->pid};
+    UprobeMulti link = {archive_file(attacher->arena, sites[0]->path),
+                        words,
+                        words + count,
+                        words + 2 * count,
+                        count,
+                        is_return,
+                        attacher->pid};
     for (size_t i = 0; i < count; i++) {
         words[i] = sites[i]->offset;
         words[count + i] = sites[i]->semaphore;
@@ -26,7 +32,7 @@ static int link_single(Attacher *attacher, int program, const Site *site, bool i
     struct perf_event_attr attr = {
         .type = perf_pmu_type(attacher->arena, "uprobe"),
         .config = site->semaphore << 32 | is_return,
-        .uprobe_path = (uintptr_t)site->path,
+        .uprobe_path = (uintptr_t)archive_file(attacher->arena, site->path),
         .probe_offset = site->offset,
     };
     return attach_perf_event(attacher, program, attr, attacher->pid ? attacher->pid : -1,

@@ -37,6 +37,11 @@ static uint64_t generation_of(const MapPlan *plan, const char *hash_key)
     return plan->has_generations ? *(const uint64_t *)hash_key : 0;
 }
 
+static bool is_in_generation(const MapPlan *plan, const char *hash_key, uint64_t generation)
+{
+    return generation == ALL_GENERATIONS || generation_of(plan, hash_key) == generation;
+}
+
 static size_t slot_count(const MapStore *store)
 {
     return (size_t)store->plan.slots * (store->plan.cpu_stride ? store->cpus : 1);
@@ -73,7 +78,7 @@ static Table read_own_slots(Arena *arena, const MapStore *store, uint64_t genera
     Table merged = {0};
     for (size_t i = 0; i < slot_count(store); i++) {
         const uint64_t *slot = slot_at(store, i), *value = slot + 1 + plan->hash_key_size / 8;
-        if (!is_full(slot) || generation_of(plan, (const char *)(slot + 1)) != generation)
+        if (!is_full(slot) || !is_in_generation(plan, (const char *)(slot + 1), generation))
             continue;
         void **place = table_place_bytes(arena, &merged, slot + 1, plan->hash_key_size);
         if (*place)
@@ -112,7 +117,7 @@ static void add_hashed_rows(Reader *reader, const Batches *batches, uint64_t gen
         for (size_t i = 0; i < batch->count; i++) {
             char *hash_key = batch->keys + i * plan->hash_key_size,
                  *entry = batch->entries + i * plan->entry_size;
-            if (generation_of(plan, hash_key) != generation)
+            if (!is_in_generation(plan, hash_key, generation))
                 continue;
             uint64_t *twin = table_get_bytes(&reader->reserved, hash_key, plan->hash_key_size);
             if (!twin)

@@ -36,6 +36,8 @@ static inline void prefetch_rows(const MapView *view, const Row *row)
     __builtin_prefetch(ahead->value);
 }
 
+#define ALL_GENERATIONS UINT64_MAX
+
 MapView map_view(const MapStore *store);
 MapView map_read(Arena *arena, MapStore *store, uint64_t generation);
 // Removes this generation and all before it. With `keep_keys`, its keys go on with zero values.

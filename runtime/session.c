@@ -149,6 +149,8 @@ bool session_wait(Session *session, int extra)
     metrics_serve(session);
     session->stopping |= waits[PROCESS].revents || waits[CHILD].revents;
     finish_turn(session);
+    if (!session->stopping)
+        sweep_when_due(session, now);
     return waits[EXTRA].revents;
 }
 

@@ -61,7 +61,8 @@ struct Session {
     bool quiet, verbose, shows_verifier, shows_stats;
     bool stopping;                   // because of a signal, or because the process has ended
     uint64_t wake_time, last_record; // CLOCK_MONOTONIC; session_wait returns by the first, if set
-    size_t skipped_commands;         // of system(), after a signal
+    uint64_t next_sweep;
+    size_t skipped_commands; // of system(), after a signal
     Table captures;
     struct Metrics *metrics;
 };
@@ -133,6 +134,9 @@ void report_new_losses(Run *run);
 const Loaded *run_clause_stats(const Run *run, const Loaded *first, ClauseStats *stats);
 // With --stats, also the figures of each clause.
 void report_total_losses(Run *run);
+
+// sweep.c
+void sweep_when_due(Session *session, uint64_t now);
 
 // timers.c
 void timers_start(Run *run);

@@ -1,267 +1,274 @@
-// The mappings that exist at the start come from /proc. Later ones, and fork and exec, come from
-// the kernel's perf side-band records, which arrive even for a process that is gone in a moment.
+// The mappings that exist at the start come from /proc, and later ones from the side band.
 #include "runtime/spaces.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
+#include <signal.h>
 
-#include "system/perf.h"
+#include "runtime/roots.h"
+#include "runtime/side_band.h"
 #include "system/process.h"
 
-enum { PAGE = 4096, BUFFER_SIZE = 128 * PAGE };
+enum {
+    PAGE = 4096,
+    FEW_IMAGES = 1000,
+    // A script can move a stack from one map to another while a sweep reads them.
+    SWEEPS_TO_FORGET = 2,
+};
 
 typedef struct Region {
     Mapping mapping;
-    const char *route; // by which sonde can open the file
+    uint32_t pid; // that mapped it
     Binary *binary;
     bool was_opened;
     struct Region *older; // a child shares its parent's list
+    struct Region *copy;  // during a sweep
 } Region;
 
 // A process between one exec and the next.
 typedef struct Image {
+    uint32_t pid;
     Region *regions;
-    const char *root; // "" in sonde's own mount namespace
-    bool was_reread;
+    Root *root;
+    bool was_reread, is_kept;
+    int idle_sweeps;
     struct Image *older;
 } Image;
 
+// A sweep replaces all of this with a copy of what is still needed.
+typedef struct {
+    Arena *arena;
+    VEC(Image *) images; // oldest first
+    Table newest, paths;
+} Known;
+
 struct Spaces {
     System *system;
-    Arena *arena;
-    Table images, roots, paths;
-    VEC(struct perf_event_mmap_page *) buffers;
-    int poller;
+    SideBand band;
+    Roots roots;
+    Known known;
+    size_t needed_images; // at the last sweep
 };
 
-typedef struct {
-    struct perf_event_header header;
-    uint32_t pid, other; // the thread; in a fork, the parent process
-    uint64_t start, length, offset;
-    char path[];
-} SideRecord;
+static void release(void *resource)
+{
+    Spaces *spaces = resource;
+    roots_sweep(&spaces->roots);
+    arena_free(spaces->known.arena);
+}
 
 Spaces *spaces_new(System *system)
 {
-    return NEW(system->arena, Spaces, .system = system, .arena = system->arena, .poller = -1);
+    Spaces *spaces = NEW(system->arena, Spaces, system, {.poller = -1}, .known = {arena_new()});
+    arena_defer(system->arena, release, spaces);
+    return spaces;
 }
 
-static Image *image_of(const Spaces *spaces, uint32_t pid)
+static Image *image_of(const Known *known, uint32_t pid)
 {
-    return table_get_bytes(&spaces->images, &pid, sizeof pid);
+    return table_get_bytes(&known->newest, &pid, sizeof pid);
 }
 
-// Holds a container's root and mounts, so that its files can be read after its processes are gone.
-static const char *root_of(Spaces *spaces, Arena *scratch, uint32_t pid, const char *otherwise)
+static Image *add_image(Known *known, Image image)
 {
-    struct statx ours, theirs;
-    const char *path = arena_printf(scratch, "/proc/%u/root", pid);
-    if (statx(AT_FDCWD, path, 0, STATX_INO | STATX_MNT_ID, &theirs) ||
-        statx(AT_FDCWD, "/", 0, STATX_INO | STATX_MNT_ID, &ours))
-        return otherwise;
-    if (theirs.stx_mnt_id == ours.stx_mnt_id && theirs.stx_ino == ours.stx_ino)
-        return "";
-    const char *identity = arena_printf(scratch, "%llu %llu", theirs.stx_mnt_id, theirs.stx_ino);
-    const char *root = table_get(&spaces->roots, identity);
-    int fd = root ? -1 : open(path, O_PATH | O_CLOEXEC);
-    if (fd >= 0) {
-        arena_defer_close(spaces->arena, fd);
-        arena_defer_close(spaces->arena, open(arena_printf(scratch, "/proc/%u/ns/mnt", pid),
-                                              O_RDONLY | O_CLOEXEC));
-        root = arena_printf(spaces->arena, "/proc/self/fd/%d", fd);
-        *table_place(spaces->arena, &spaces->roots, arena_strdup(spaces->arena, identity)) =
-            (void *)root;
-    }
-    return root ? root : otherwise;
+    image.older = image_of(known, image.pid);
+    Image *added = arena_copy(known->arena, &image, sizeof image);
+    *table_place_bytes(known->arena, &known->newest, &added->pid, sizeof added->pid) = added;
+    PUSH(known->arena, known->images, added);
+    return added;
 }
 
-static Image *begin_image(Spaces *spaces, uint32_t pid, Region *regions, const char *root)
+static Image *begin_program(Spaces *spaces, uint32_t pid, Root *likely_root)
 {
-    Image *image = NEW(spaces->arena, Image, regions, root, false, image_of(spaces, pid));
-    *table_place_bytes(spaces->arena, &spaces->images, NEW(spaces->arena, uint32_t, pid),
-                       sizeof pid) = image;
-    return image;
+    Root *root = root_of(spaces->system->arena, &spaces->roots, pid, likely_root);
+    return add_image(&spaces->known, (Image){pid, NULL, root});
 }
 
-static const char *keep_path(Spaces *spaces, const char *path)
+static Region *new_region(Known *known, Region region)
 {
-    const char *kept = table_get(&spaces->paths, path);
-    if (!kept)
-        table_add(spaces->arena, &spaces->paths, kept = arena_strdup(spaces->arena, path));
-    return kept;
+    const char *path = table_get(&known->paths, region.mapping.path);
+    if (!path)
+        table_add(known->arena, &known->paths,
+                  path = arena_strdup(known->arena, region.mapping.path));
+    region.mapping.path = path;
+    return arena_copy(known->arena, &region, sizeof region);
 }
 
-static void add_region(Spaces *spaces, Arena *scratch, Image *image, uint32_t pid, Mapping mapping)
+static void add_region(Known *known, Image *image, Mapping mapping)
 {
-    const char *route =
-        ends_with(mapping.path, " (deleted)")
-            ? arena_printf(scratch, "/proc/%u/map_files/%lx-%lx", pid, mapping.start, mapping.end)
-            : arena_printf(scratch, "%s%s", image->root, mapping.path);
-    mapping.path = keep_path(spaces, mapping.path);
-    image->regions =
-        NEW(spaces->arena, Region, mapping, keep_path(spaces, route), .older = image->regions);
+    image->regions = new_region(known, (Region){mapping, image->pid, .older = image->regions});
 }
 
 static void read_process(Spaces *spaces, uint32_t pid)
 {
     Arena *scratch = arena_new();
     Mappings mappings = process_mappings(scratch, (pid_t)pid);
-    Image *image =
-        mappings.count ? begin_image(spaces, pid, NULL, root_of(spaces, scratch, pid, "")) : NULL;
+    Image *image = mappings.count ? begin_program(spaces, pid, NULL) : NULL;
     EACH (mapping, mappings)
-        add_region(spaces, scratch, image, pid, *mapping);
+        add_region(&spaces->known, image, *mapping);
     arena_free(scratch);
-}
-
-static void unmap_buffer(void *buffer)
-{
-    munmap(buffer, PAGE + BUFFER_SIZE);
-}
-
-// Every record wakes the reader, since a container must be found while it runs.
-static void open_buffer(Spaces *spaces, pid_t only, int cpu)
-{
-    struct perf_event_attr attr = {.type = PERF_TYPE_SOFTWARE,
-                                   .config = PERF_COUNT_SW_DUMMY,
-                                   .sample_type = PERF_SAMPLE_TIME,
-                                   .inherit = only != 0,
-                                   .mmap = 1,
-                                   .comm = 1,
-                                   .task = 1,
-                                   .watermark = 1,
-                                   .sample_id_all = 1,
-                                   .comm_exec = 1,
-                                   .wakeup_watermark = 1};
-    int fd = perf_open(attr, only ? only : -1, cpu);
-    if (fd < 0)
-        return;
-    arena_defer_close(spaces->arena, fd);
-    void *buffer = mmap(NULL, PAGE + BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (buffer == MAP_FAILED)
-        return;
-    arena_defer(spaces->arena, unmap_buffer, buffer);
-    PUSH(spaces->arena, spaces->buffers, buffer);
-    epoll_ctl(spaces->poller, EPOLL_CTL_ADD, fd,
-              &(struct epoll_event){.events = EPOLLIN | EPOLLET});
 }
 
 void spaces_track(Spaces *spaces, pid_t only)
 {
-    if (spaces->poller >= 0)
+    if (spaces->band.poller >= 0)
         return;
-    spaces->poller = epoll_create1(EPOLL_CLOEXEC);
-    arena_defer_close(spaces->arena, spaces->poller);
-    for (int cpu = 0; cpu < system_cpus(spaces->system); cpu++)
-        open_buffer(spaces, only, cpu);
-    Pids pids = only ? (Pids){&only, 1, 1} : process_ids_in(spaces->arena, "/proc");
+    spaces->band = side_band_open(spaces->system, only);
+    Pids pids = only ? (Pids){&only, 1, 1} : process_ids_in(spaces->known.arena, "/proc");
     EACH (pid, pids)
         read_process(spaces, *pid);
 }
 
 int spaces_descriptor(const Spaces *spaces)
 {
-    return spaces->poller;
+    return spaces->band.poller;
 }
 
-static uint64_t time_of(const SideRecord *record)
+static void apply(Spaces *spaces, const SideRecord *record)
 {
-    return *(const uint64_t *)((const char *)record + record->header.size - 8);
-}
-
-static int by_time(const void *a, const void *b)
-{
-    return ORDER(time_of(*(SideRecord *const *)a), time_of(*(SideRecord *const *)b));
-}
-
-static void apply(Spaces *spaces, Arena *scratch, const SideRecord *record)
-{
-    Image *image =
-        image_of(spaces, record->header.type == PERF_RECORD_FORK ? record->other : record->pid);
-    const char *root = image ? image->root : "";
-    if (record->header.type == PERF_RECORD_FORK && record->pid != record->other)
-        begin_image(spaces, record->pid, image ? image->regions : NULL, root);
-    if (record->header.type == PERF_RECORD_COMM && record->header.misc & PERF_RECORD_MISC_COMM_EXEC)
-        begin_image(spaces, record->pid, NULL, root_of(spaces, scratch, record->pid, root));
-    if (record->header.type == PERF_RECORD_MMAP && image && record->path[0] == '/' &&
-        record->path[1] != '/')
+    Known *known = &spaces->known;
+    uint32_t type = record->header.type;
+    Image *image = image_of(known, type == PERF_RECORD_FORK ? record->other : record->pid);
+    Root *root = image ? image->root : NULL;
+    if (type == PERF_RECORD_FORK && record->pid != record->other)
+        add_image(known, (Image){record->pid, image ? image->regions : NULL, root});
+    if (type == PERF_RECORD_COMM && record->header.misc & PERF_RECORD_MISC_COMM_EXEC)
+        begin_program(spaces, record->pid, root);
+    if (type == PERF_RECORD_MMAP && image && record->path[0] == '/' && record->path[1] != '/')
         add_region(
-            spaces, scratch, image, record->pid,
+            known, image,
             (Mapping){record->start, record->start + record->length, record->offset, record->path});
 }
 
 void spaces_update(Spaces *spaces)
 {
     Arena *scratch = arena_new();
-    VEC(SideRecord *) records = {0};
-    epoll_wait(spaces->poller, (struct epoll_event[64]){0}, 64, 0);
-    EACH (each, spaces->buffers) {
-        struct perf_event_mmap_page *buffer = *each;
-        size_t size = __atomic_load_n(&buffer->data_head, __ATOMIC_ACQUIRE) - buffer->data_tail;
-        char *bytes = size ? arena_alloc(scratch, size) : NULL;
-        for (size_t at = 0; at < size; at += 8)
-            memcpy(bytes + at, (char *)buffer + PAGE + (buffer->data_tail + at) % BUFFER_SIZE, 8);
-        __atomic_store_n(&buffer->data_tail, buffer->data_tail + size, __ATOMIC_RELEASE);
-        for (size_t at = 0; at < size; at += LAST(records)->header.size)
-            PUSH(scratch, records, (SideRecord *)(bytes + at));
-    }
-    SORT(records, by_time);
+    SideRecords records = side_band_read(&spaces->band, scratch);
     EACH (record, records)
-        apply(spaces, scratch, *record);
+        apply(spaces, *record);
     arena_free(scratch);
 }
 
 static Region *region_at(const Image *image, uint64_t address)
 {
-    for (Region *region = image ? image->regions : NULL; region; region = region->older)
+    for (Region *region = image->regions; region; region = region->older)
         if (address >= region->mapping.start && address < region->mapping.end)
             return region;
     return NULL;
 }
 
-// Of the programs that have had this process id, the newest whose code ends where this one's did.
-static Region *find_region(const Spaces *spaces, const StackHeader *owner, uint64_t address,
-                           Image **matched)
+// Of the programs that have had one process id, the next whose code ends where the owner's did.
+static Image *next_match(Image *image, const StackHeader *owner)
 {
-    for (Image *image = image_of(spaces, owner->pid); image; image = image->older) {
+    for (; image; image = image->older) {
         const Region *code = region_at(image, owner->image - 1);
-        if (!code || code->mapping.end != round_up(owner->image, PAGE))
-            continue;
-        *matched = *matched ? *matched : image;
-        if (region_at(image, address))
-            return region_at(image, address);
+        if (code && code->mapping.end == round_up(owner->image, PAGE))
+            break;
     }
-    return NULL;
+    return image;
+}
+
+static Image *find_image(const Spaces *spaces, const StackHeader *owner, uint64_t address)
+{
+    Image *image = next_match(image_of(&spaces->known, owner->pid), owner);
+    while (image && !region_at(image, address))
+        image = next_match(image->older, owner);
+    return image;
+}
+
+// Records can be lost, so a process that is still there is asked once more.
+static Image *find_image_thoroughly(Spaces *spaces, const StackHeader *owner, uint64_t address)
+{
+    spaces_update(spaces);
+    Image *image = find_image(spaces, owner, address),
+          *newest = image_of(&spaces->known, owner->pid);
+    if (image || (newest && newest->was_reread))
+        return image;
+    read_process(spaces, owner->pid);
+    newest = image_of(&spaces->known, owner->pid);
+    (newest ? newest : add_image(&spaces->known, (Image){owner->pid}))->was_reread = true;
+    return find_image(spaces, owner, address);
+}
+
+static Binary *open_region(Spaces *spaces, Root *root, const Region *region)
+{
+    const Mapping *mapping = &region->mapping;
+    const char *route = ends_with(mapping->path, " (deleted)")
+                            ? arena_printf(spaces->known.arena, "/proc/%u/map_files/%lx-%lx",
+                                           region->pid, mapping->start, mapping->end)
+                            : NULL;
+    return root_open(spaces->system, root, mapping->path, route);
 }
 
 bool spaces_find(Spaces *spaces, const StackHeader *owner, uint64_t address, Placed *placed)
 {
-    Image *matched = NULL;
-    Region *region = find_region(spaces, owner, address, &matched);
-    if (!region) {
-        spaces_update(spaces);
-        region = find_region(spaces, owner, address, &matched);
-    }
-    // Records can be lost, so a process that is still there is asked once more.
-    Image *newest = image_of(spaces, owner->pid);
-    if (!region && !(newest && newest->was_reread)) {
-        read_process(spaces, owner->pid);
-        newest = image_of(spaces, owner->pid);
-        (newest ? newest : begin_image(spaces, owner->pid, NULL, ""))->was_reread = true;
-        region = find_region(spaces, owner, address, &matched);
-    }
+    const Image *image = find_image(spaces, owner, address);
+    image = image ? image : find_image_thoroughly(spaces, owner, address);
+    Region *region = image ? region_at(image, address) : NULL;
     if (!region)
         return false;
     if (!region->was_opened)
-        region->binary = binary_open(spaces->system, region->route);
+        region->binary = open_region(spaces, image->root, region);
     region->was_opened = true;
     *placed = (Placed){region->binary, region->mapping.path,
                        address - region->mapping.start + region->mapping.offset, 0};
     if (placed->binary && !binary_address_of(placed->binary, placed->offset, &placed->address))
         placed->binary = NULL;
     return true;
+}
+
+static bool is_running(const Known *known, const Image *image)
+{
+    return image == image_of(known, image->pid) && image->pid && !kill((pid_t)image->pid, 0);
+}
+
+bool spaces_need_sweep(Spaces *spaces)
+{
+    EACH (image, spaces->known.images)
+        if ((*image)->root && !(*image)->root->is_needed)
+            (*image)->root->is_needed = is_running(&spaces->known, *image);
+    bool has_deserted_root = false;
+    EACH (root, spaces->roots) {
+        has_deserted_root |= !(*root)->is_needed;
+        (*root)->is_needed = false;
+    }
+    return has_deserted_root || spaces->known.images.count > 2 * spaces->needed_images + FEW_IMAGES;
+}
+
+void spaces_keep(Spaces *spaces, const StackHeader *owner)
+{
+    for (Image *image = next_match(image_of(&spaces->known, owner->pid), owner); image;
+         image = next_match(image->older, owner))
+        image->is_kept = true;
+}
+
+static Region *copy_regions(Known *known, Region *region)
+{
+    Region *first = NULL, **link = &first;
+    for (; region && !region->copy; region = region->older) {
+        *link = region->copy = new_region(known, *region);
+        link = &(*link)->older;
+    }
+    *link = region ? region->copy : NULL;
+    return first;
+}
+
+void spaces_sweep(Spaces *spaces)
+{
+    Known kept = {arena_new()};
+    spaces->needed_images = 0;
+    EACH (each, spaces->known.images) {
+        Image image = **each;
+        bool is_needed = image.is_kept || is_running(&spaces->known, *each);
+        spaces->needed_images += is_needed;
+        image.idle_sweeps = is_needed ? 0 : image.idle_sweeps + 1;
+        if (image.idle_sweeps == SWEEPS_TO_FORGET)
+            continue;
+        if (image.root)
+            image.root->is_needed = true;
+        image.regions = copy_regions(&kept, image.regions);
+        image.is_kept = false;
+        add_image(&kept, image);
+    }
+    roots_sweep(&spaces->roots);
+    arena_free(spaces->known.arena);
+    spaces->known = kept;
 }

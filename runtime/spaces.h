@@ -20,3 +20,10 @@ typedef struct {
 } Placed;
 
 bool spaces_find(Spaces *spaces, const StackHeader *owner, uint64_t address, Placed *placed);
+
+// Whether many processes have ended, or all of a container's.
+bool spaces_need_sweep(Spaces *spaces);
+// Spares a process from the next sweep.
+void spaces_keep(Spaces *spaces, const StackHeader *owner);
+// Forgets processes that have ended. What spaces_find has returned is then no longer valid.
+void spaces_sweep(Spaces *spaces);

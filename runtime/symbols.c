@@ -54,12 +54,12 @@ void symbolize(Symbolizer *symbolizer, const Config *config, const StackHeader *
               placed.path});
         return;
     }
-    Arena *lasting = symbolizer->system->arena;
-    uint64_t key[] = {(uintptr_t)placed.binary, placed.address * 2 + is_return_address};
-    StackFrames *known = table_get_bytes(&symbolizer->known, key, sizeof key);
+    Binary *binary = placed.binary;
+    uint64_t key = placed.address * 2 + is_return_address;
+    StackFrames *known = table_get_bytes(&binary->frames, &key, sizeof key);
     if (!known) {
-        known = look_up(lasting, config, &placed, is_return_address);
-        *table_place_bytes(lasting, &symbolizer->known, arena_copy(lasting, key, sizeof key),
+        known = look_up(binary->arena, config, &placed, is_return_address);
+        *table_place_bytes(binary->arena, &binary->frames, NEW(binary->arena, uint64_t, key),
                            sizeof key) = known;
     }
     EACH (frame, *known) {

@@ -18,7 +18,7 @@ typedef VEC(StackFrame) StackFrames;
 typedef struct {
     System *system;
     Spaces *spaces;
-    Table known;                // the frames at each address of each binary
+
     uint64_t clock_offsets[16]; // from each clock to the time of day
 } Symbolizer;
 

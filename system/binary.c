@@ -2,11 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/text.h"
+#include "system/archive.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier): the C++ runtime declares this only for C++.
 char *__cxa_demangle(const char *mangled, char *buffer, size_t *length, int *status);
@@ -49,27 +52,41 @@ static Binary *finish(Binary *binary, int fd)
     return binary;
 }
 
-Binary *binary_open(System *system, const char *path)
+static Binary *read_elf(System *system, Arena *arena, const char *file, const char *member)
 {
-    struct stat status;
-    if (stat(path, &status))
-        return NULL;
-    uint64_t identity[] = {status.st_dev, status.st_ino, status.st_size, status.st_mtim.tv_nsec};
-    Binary *binary = table_get_bytes(&system->binaries, identity, sizeof identity);
-    if (binary)
-        return binary;
-    errno = ENOEXEC;
-    int fd = S_ISREG(status.st_mode) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    uint64_t start = 0;
+    int fd = open(file, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && member) {
+        arena_defer_close(arena, fd);
+        fd = archive_extract(fd, member, &start);
+    }
     if (fd < 0)
         return NULL;
-    binary = begin(system, system->arena);
-    binary->module = dwfl_report_elf(binary->session, path, path, fd, 0, true);
-    binary = finish(binary, fd);
-    if (binary)
-        *table_place_bytes(system->arena, &system->binaries,
-                           arena_copy(system->arena, identity, sizeof identity), sizeof identity) =
-            binary;
+    Binary *binary = begin(system, arena);
+    binary->module = dwfl_report_elf(binary->session, file, file, fd, 0, true);
+    binary->start = start;
+    return finish(binary, fd);
+}
+
+Binary *binary_open_in(System *system, Arena *arena, Table *opened, const char *path)
+{
+    struct stat status;
+    const char *file = archive_file(arena, path), *member = archive_member(path);
+    if (stat(file, &status))
+        return NULL;
+    char identity[PATH_MAX];
+    snprintf(identity, sizeof identity, "%lx %lx %lx %lx %s", status.st_dev, status.st_ino,
+             status.st_size, status.st_mtim.tv_nsec, member ? member : "");
+    Binary *binary = table_get(opened, identity);
+    errno = ENOEXEC;
+    if (!binary && S_ISREG(status.st_mode) && (binary = read_elf(system, arena, file, member)))
+        *table_place(arena, opened, arena_strdup(arena, identity)) = binary;
     return binary;
+}
+
+Binary *binary_open(System *system, const char *path)
+{
+    return binary_open_in(system, system->arena, &system->binaries, path);
 }
 
 Binary *binary_open_object(System *system, Arena *arena, int fd)
@@ -148,9 +165,10 @@ static bool translate(const Binary *binary, uint64_t from, bool from_offset, uin
 {
     GElf_Phdr segment;
     for (int i = 0; gelf_getphdr(binary->elf, i, &segment); i++) {
-        uint64_t distance = from - (from_offset ? segment.p_offset : segment.p_vaddr);
+        uint64_t offset = binary->start + segment.p_offset;
+        uint64_t distance = from - (from_offset ? offset : segment.p_vaddr);
         if (segment.p_type == PT_LOAD && distance < segment.p_filesz) {
-            *to = (from_offset ? segment.p_vaddr : segment.p_offset) + distance;
+            *to = (from_offset ? segment.p_vaddr : offset) + distance;
             return true;
         }
     }

@@ -27,14 +27,18 @@ typedef struct {
     Dwfl *session;
     Dwfl_Module *module;
     Elf *elf;
+    uint64_t start;      // in the file, if that is an archive
     bool is_relocatable; // loaded at an address of the kernel's choosing
     Symbols symbols;     // sorted by address; read them through binary_symbols()
     bool symbols_read;
     struct DebugInfo *debug;
+    Table frames; // what the runtime has found at each address
 } Binary;
 
 // Each file is opened once, whatever path leads to it. NULL, with errno set, if it is not ELF.
 Binary *binary_open(System *system, const char *path);
+// The same, for a file that should stay open only as long as `arena`, which holds `opened`.
+Binary *binary_open_in(System *system, Arena *arena, Table *opened, const char *path);
 // An object file, with its debug information relocated. Takes over the descriptor.
 Binary *binary_open_object(System *system, Arena *arena, int fd);
 

@@ -13,6 +13,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "system/archive.h"
+
 Mappings process_mappings(Arena *arena, pid_t pid)
 {
     Mappings mappings = {0};
@@ -50,17 +52,18 @@ Pids process_threads(Arena *arena, pid_t pid)
     return process_ids_in(arena, arena_printf(arena, "/proc/%d/task", pid));
 }
 
+bool is_same_file(const char *path, const char *other)
+{
+    struct stat a, b;
+    return !stat(path, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
 const char *process_path(Arena *arena, pid_t pid, const char *path)
 {
     if (!pid || *path != '/' || starts_with(path, "/proc/"))
         return path;
     const char *theirs = arena_printf(arena, "/proc/%d/root%s", pid, path);
-    struct stat inside, outside;
-    if (stat(theirs, &inside))
-        return path;
-    bool shared =
-        !stat(path, &outside) && inside.st_dev == outside.st_dev && inside.st_ino == outside.st_ino;
-    return shared ? path : theirs;
+    return access(theirs, F_OK) || is_same_file(theirs, path) ? path : theirs;
 }
 
 static void add_matches(Arena *arena, const char *pattern, Strings *paths)
@@ -111,7 +114,7 @@ Strings find_binaries(System *system, Arena *arena, const char *target, pid_t pi
         const char *path = process_path(arena, pid, target);
         if (has_wildcard(path))
             add_matches(arena, path, &paths);
-        else if (!access(path, F_OK))
+        else if (!access(archive_file(arena, path), F_OK))
             PUSH(arena, paths, path);
         return paths;
     }

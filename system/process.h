@@ -18,6 +18,7 @@ typedef VEC(pid_t) Pids;
 // The numeric entries of a folder such as /proc or /proc/PID/task.
 Pids process_ids_in(Arena *arena, const char *folder);
 Pids process_threads(Arena *arena, pid_t pid);
+bool is_same_file(const char *path, const char *other);
 // The path by which sonde reaches what process `pid` calls `path`. `pid` may be 0.
 const char *process_path(Arena *arena, pid_t pid, const char *path);
 

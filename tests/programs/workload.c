@@ -63,6 +63,20 @@ static void *call_often(void *index)
     return NULL;
 }
 
+static pthread_barrier_t bottom;
+
+__attribute__((noinline)) void descend(long depth)
+{
+    depth > 1 ? descend(depth - 1) : (void)pthread_barrier_wait(&bottom);
+    __asm__ volatile("" : : : "memory");
+}
+
+static void *dive(void *unused)
+{
+    descend(amount);
+    return unused;
+}
+
 static void in_threads(void *(*work)(void *), long count)
 {
     static pthread_t threads[1024];
@@ -178,6 +192,8 @@ int main(int argc, char **argv)
         in_threads(seek_often, threads);
     if (!strcmp(argv[1], "call"))
         in_threads(call_often, threads);
+    if (!strcmp(argv[1], "dive") && !pthread_barrier_init(&bottom, NULL, threads))
+        in_threads(dive, threads);
     if (!strcmp(argv[1], "nap"))
         threads > 1 ? in_threads(nap, threads) : (void)nap(NULL);
     return 0;

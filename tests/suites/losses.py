@@ -40,7 +40,7 @@ def the_mistakes_of_a_script_are_counted():
 def keys_that_the_kernel_cannot_allocate_are_counted():
     script = (
         "config = { print_maps_on_exit = false }"
-        "profile:hz:20 /cpu == 0/ { for $i : 0..6000 { @[$i, 1] = 1; } exit(); } end { print(len(@)); }"
+        "profile:hz:20 /cpu == 0/ { for $i : 0..6000 { @[$i, 1, 2, 3] = 1; } exit(); } end { print(len(@)); }"
     )
     output = sonde("-q", "-f", "json", "-e", script).stdout
     (kept,) = [record["data"] for record in records(output) if record["type"] == "value"]
@@ -49,7 +49,7 @@ def keys_that_the_kernel_cannot_allocate_are_counted():
 
 @at("6.12")
 def hits_inside_another_program_are_counted():
-    script = "k:ksys_lseek /pid == cpid/ { @[arg1, 1] = 1; } k:htab_map_update_elem { @seen = count(); }"
+    script = "k:ksys_lseek /pid == cpid/ { @[arg1, 1, 2, 3] = 1; } k:htab_map_update_elem { @seen = count(); }"
     output = trace(script, f"{WORKLOAD} seek 50")
     expect((lost(output), "@seen" in maps(output)), ({"missed": 50}, False))
 
@@ -76,3 +76,10 @@ def runs_that_find_no_scratch_space_are_counted():
     finally:
         model.write_text("voluntary")
     expect(lost(output), {"scratch": 40 - maps(output)["@done"]})
+
+
+@at("host")
+def returns_past_the_room_for_pending_calls_are_counted():
+    script = f"ur:{WORKLOAD}:descend /pid == cpid/ {{ @[args.depth] = count(); }}"
+    output = trace(script, f"{WORKLOAD} dive 50 800")
+    expect(lost(output), {"missed_entry": 50 * 800 - sum(maps(output)["@"].values())})

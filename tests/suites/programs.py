@@ -1,7 +1,12 @@
 """User programs, stacks, BPF objects and the profiling of BPF programs."""
+import os
 import re
+import signal
 import subprocess
+import sys
 import tempfile
+import time
+import zipfile
 from pathlib import Path
 
 import harness
@@ -70,6 +75,61 @@ def a_container_is_symbolized_from_its_own_files():
         f"unshare -m sh -c '{inside}'",
     ).stdout
     assert re.fullmatch(r"_start;.*;main;nap;syscall 1\n", output), output
+
+
+@at(*HOSTS, "6.1")
+def a_library_inside_a_zip_archive_can_be_probed():
+    """The loader is played by a script that maps the function's bytes from the archive and calls them."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive, member = f"{folder}/app.zip", Path(WORKLOAD).read_bytes()
+        with zipfile.ZipFile(archive, "w") as packed:
+            packed.comment = b"a comment"
+            packed.writestr("small/w", member, zipfile.ZIP_DEFLATED)
+            packed.writestr("lib/w", member)
+        symbols = subprocess.run(["nm", WORKLOAD], capture_output=True, text=True, check=True).stdout
+        offset = Path(archive).read_bytes().index(member) + int(re.search(r"(\w+) T scratch_target\n", symbols)[1], 16)
+        Path(f"{folder}/load.py").write_text(
+            f"import ctypes, mmap, os\nfile = os.open('{archive}', os.O_RDONLY)\n"
+            "map = ctypes.CDLL(None).mmap\nmap.restype = ctypes.c_void_p\n"
+            "base = map(None, os.fstat(file).st_size, mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE, file, 0)\n"
+            f"ctypes.CFUNCTYPE(None, ctypes.c_long)(base + {offset})(42)\n"
+        )
+        script = f'u:"{archive}!/lib/w":scratch_target /pid == cpid/ {{ @ = (int64)args.text; }}'
+        expect(maps(trace(script, f"{sys.executable} {folder}/load.py")), {"@": 42})
+        for name, cause in (("small/w", "not a sound ELF file"), ("lib/x", "No such file")):
+            assert cause in sonde("-e", f'u:"{archive}!/{name}":scratch_target {{}}', "-c", "true", status=1).stderr
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+
+
+@at(*VMS)
+def an_ended_container_is_held_only_while_a_map_mentions_it():
+    def held():
+        return sum("mnt:" in os.path.realpath(fd) for fd in Path(f"/proc/{process.pid}/fd").iterdir())
+
+    script = """hrtimer_nanosleep /comm == "kept"/ { @[ustack(2)] = count(); }
+        self:signal:SIGUSR1 { print(@); clear(@); }"""
+    with running("-q", "-f", "folded", "-e", script) as process:
+        before = held()
+        for name in ("kept", "other", "another"):
+            inside = f"mount -t tmpfs none /mnt; cp {WORKLOAD} /mnt/{name}; exec /mnt/{name} nap 200000000"
+            subprocess.run(["unshare", "-m", "sh", "-c", inside], check=True)
+        wait_until(lambda: held() == before + 1)
+        process.send_signal(signal.SIGUSR1)
+        expect(process.stdout.readline(), "main;syscall 1\n")
+        wait_until(lambda: held() == before)
+
+
+@at(*HOSTS)
+def a_stack_keeps_its_symbols_while_other_processes_are_forgotten():
+    script = f"u:{WORKLOAD}:nap {{ @[usym(reg(\"ip\"))] = count(); }}"
+    churn = f"{WORKLOAD} nap 1; for i in $(seq 1500); do (:); done; sleep 6"
+    expect(maps(trace(script, f"sh -c '{churn}'", "--follow")), {"@": {"nap": 1}})
 
 
 @at(*VMS)

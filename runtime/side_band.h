@@ -1,0 +1,26 @@
+// The kernel's perf records of fork, exec and mmap. They arrive even for a process that is gone in
+// a moment.
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "system/system.h"
+
+typedef struct {
+    struct perf_event_header header;
+    uint32_t pid, other; // the thread; in a fork, the parent process
+    uint64_t start, length, offset;
+    char path[];
+} SideRecord;
+
+typedef VEC(SideRecord *) SideRecords;
+
+typedef struct {
+    int poller; // readable when records wait
+    VEC(struct perf_event_mmap_page *) buffers;
+} SideBand;
+
+// Of all processes, or of `only` and its children.
+SideBand side_band_open(System *system, pid_t only);
+// Takes the records that wait, oldest first.
+SideRecords side_band_read(const SideBand *band, Arena *arena);
