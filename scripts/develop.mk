@@ -7,7 +7,9 @@ SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 BPF_FLAGS = -target bpf -O2 -g -iquote . -Icli -idirafter /usr/include/$(shell $(CC) -dumpmachine)
 COMPILE_BPF = $(CLANG) $(BPF_FLAGS) -c
 C_FILES := $(wildcard $(FOLDERS:=/*.[ch]) tests/*/*.c bench/*.[ch] examples/*.c)
-BPF_FILES := $(wildcard tests/bpf/*.c bench/*.bpf.c)
+BPF_FILES := $(wildcard tests/bpf/*.c bench/*.bpf.c examples/*.c)
+# A BPF program's parameters are fixed, and it gets addresses as numbers.
+BPF_CHECKS := -misc-unused-parameters,-performance-no-int-to-ptr
 TIDY_FILES := $(filter-out $(BPF_FILES),$(filter %.c,$(C_FILES)))
 SHELL_FILES := .ci/run $(filter-out %.mk,$(wildcard scripts/*)) packaging/completion.bash
 
@@ -60,8 +62,8 @@ lint-installed:
 	mypy --strict --cache-dir $(BUILD)/mypy --no-error-summary bench
 	tsc --noEmit --strict --allowJs --checkJs --target es2020 --lib es2022,dom,dom.iterable \
 		--typeRoots runtime runtime/flamegraph.js runtime/flamegraph.d.ts
-	$(LLVM_BIN)/clang-tidy --quiet $(BPF_FILES) -- $(BPF_FLAGS) -fno-caret-diagnostics
-	echo $(TIDY_FILES) | xargs -n 4 -P $(shell nproc) sh -c \
+	$(LLVM_BIN)/clang-tidy --quiet --checks=$(BPF_CHECKS) $(BPF_FILES) -- $(BPF_FLAGS) -fno-caret-diagnostics
+	echo $(TIDY_FILES) | xargs -n 1 -P $(shell nproc) sh -c \
 		'$(LLVM_BIN)/clang-tidy --quiet "$$@" -- $(subst ",\",$(subst ',,$(PREPROCESS))) -fno-caret-diagnostics' sh
 
 format:
