@@ -7,10 +7,13 @@
 // The kernel rounds a frame up to 16 bytes, and leaves one under 64 on the task's own stack.
 enum { LARGEST_OWN_FRAME = 48 };
 
+// NOLINTNEXTLINE(misc-redundant-expression): two of these are 0.
+enum { ADD_CONSTANT = BPF_ALU64 | BPF_ADD | BPF_K };
+
 static bool reaches_deep(const struct bpf_insn *at)
 {
     if (at->code == (BPF_ALU64 | BPF_MOV | BPF_X) && at->src_reg == BPF_REG_10)
-        return at[1].code != (BPF_ALU64 | BPF_ADD | BPF_K) || at[1].dst_reg != at->dst_reg ||
+        return at[1].code != ADD_CONSTANT || at[1].dst_reg != at->dst_reg ||
                at[1].imm < -LARGEST_OWN_FRAME;
     return (at->src_reg == BPF_REG_10 || at->dst_reg == BPF_REG_10) && at->off < -LARGEST_OWN_FRAME;
 }
