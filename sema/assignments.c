@@ -48,9 +48,11 @@ static Expr *check_plain_assignment(Checker *checker, const Node *node)
                     "only a variable or a map can be assigned to");
     Expr *value = check_value(checker, child(node, 1));
     Variable *variable = find_variable(checker, target->text);
-    return assign_variable(checker,
-                           variable ? variable : declare_variable(checker, target, target->text),
-                           value, span);
+    if (!variable) {
+        variable = declare_variable(checker, target, target->text);
+        variable->may_outlive_block = !checker->expansion;
+    }
+    return assign_variable(checker, variable, value, span);
 }
 
 static Expr *check_updated_element(Checker *checker, const Node *node, bool discarded)

@@ -168,6 +168,8 @@ Variable *hidden_variable(Checker *checker, const Type *type);
 Expr *check_variable(Checker *checker, const Node *node);
 Expr *assign_variable(Checker *checker, Variable *variable, Expr *value, Span span);
 bool widen_variable(Checker *checker, Variable *variable, const Type *type, Span span);
+// The declarations that the clause's action starts with, as a block.
+Expr *check_implied_lets(Checker *checker);
 Expr *check_let(Checker *checker, const Node *node);
 
 // maps.c

@@ -28,12 +28,13 @@ static Expr *check_default_action(Checker *checker, const Node *clause)
 // At the REPL's prompt, a value is shown.
 static Expr *check_action(Checker *checker, const Node *node, bool shows_value)
 {
-    Expr *action = check_node(checker, node, !shows_value);
-    if (action->type->kind == TY_VOID || !shows_value)
-        return action;
-    Expr *call = expr_of(checker, E_CALL, &type_void, action->span, decay(checker, action), NULL);
-    call->builtin = checker->workspace->library->show;
-    return call;
+    Expr *block = check_implied_lets(checker), *action = check_node(checker, node, !shows_value);
+    if (action->type->kind != TY_VOID && shows_value) {
+        action = expr_of(checker, E_CALL, &type_void, action->span, decay(checker, action), NULL);
+        action->builtin = checker->workspace->library->show;
+    }
+    PUSH(checker->arena, block->operands, action);
+    return block->operands.count > 1 ? block : action;
 }
 
 static void begin_instance(Checker *checker, const Node *clause, size_t index, Site *site)

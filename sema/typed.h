@@ -16,6 +16,7 @@ typedef struct {
     bool is_declared;       // its type was written, so it never widens
     bool is_addressed;      // by the & operator
     bool is_flag;           // starts each run as false
+    bool may_outlive_block; // an assignment made it, outside any macro
     const Expr *only_value; // if just one statement assigns to it
     size_t assignments;
     void *home; // codegen's

@@ -42,6 +42,39 @@ Variable *hidden_variable(Checker *checker, const Type *type)
     return variable;
 }
 
+static Nodes *implied_lets(Checker *checker)
+{
+    return remember(checker, checker->instance->clause, sizeof(Nodes));
+}
+
+// Before bpftrace 0.22 a variable lasted to the end of its clause. One that is used after its block
+// gets a `let` at the top, from the next pass on.
+static bool imply_let(Checker *checker, const Node *use)
+{
+    bool was_assigned = false;
+    EACH (variable, checker->instance->variables)
+        was_assigned |= (*variable)->may_outlive_block && same((*variable)->name, use->text);
+    if (!was_assigned || checker->expansion)
+        return false;
+    Nodes *lets = implied_lets(checker);
+    EACH (let, *lets)
+        if (same((*let)->text, use->text))
+            return true;
+    Node *let = NEW(checker->arena, Node, .kind = N_LET, .span = use->span, .text = use->text);
+    PUSH(checker->arena, let->children, NULL);
+    PUSH(checker->arena, let->children, NULL);
+    PUSH(checker->arena, *lets, let);
+    return checker->changed = true;
+}
+
+Expr *check_implied_lets(Checker *checker)
+{
+    Expr *block = expr_new(checker, E_BLOCK, &type_void, NOWHERE);
+    EACH (let, *implied_lets(checker))
+        PUSH(checker->arena, block->operands, check_let(checker, *let));
+    return block;
+}
+
 Expr *check_variable(Checker *checker, const Node *node)
 {
     Span span = span_of(checker, node);
@@ -52,6 +85,8 @@ Expr *check_variable(Checker *checker, const Node *node)
         return poison(checker, span);
     if (variable)
         return not_yet(checker, span, "%s is never given a value", node->text);
+    if (imply_let(checker, node))
+        return poison(checker, span);
     if (checker->in_fetch && same(node->text, "$retval"))
         return check_name(
             checker,
