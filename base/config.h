@@ -3,8 +3,8 @@
 
 #include "base/diag.h"
 
-typedef enum { MISSING_ERROR, MISSING_WARN, MISSING_IGNORE } MissingProbes;
-typedef enum { UNSTABLE_ENABLE, UNSTABLE_WARN, UNSTABLE_ERROR } Unstable;
+enum { MISSING_ERROR, MISSING_WARN, MISSING_IGNORE };
+enum { UNSTABLE_ENABLE, UNSTABLE_WARN, UNSTABLE_ERROR };
 
 typedef struct {
     uint64_t cpp_demangle, log_size, max_bpf_progs, max_cat_bytes, max_strlen;

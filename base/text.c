@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 void text_reserve(Text *text, size_t more)
@@ -97,6 +98,12 @@ char *read_descriptor(Arena *arena, int fd, size_t limit, size_t *size)
     text_string(&text);
     arena_defer(arena, free, text.bytes);
     return text.bytes;
+}
+
+bool is_same_file(const char *path, const char *other)
+{
+    struct stat a, b;
+    return !stat(path, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
 char *read_file(Arena *arena, const char *path, size_t limit, size_t *size)

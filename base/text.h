@@ -46,6 +46,7 @@ char *text_finish(Text *text, Arena *arena);
 
 // Returns the file's bytes followed by a NUL, or NULL with errno set (EFBIG past `limit`).
 char *read_file(Arena *arena, const char *path, size_t limit, size_t *size);
+bool is_same_file(const char *path, const char *other);
 char *read_descriptor(Arena *arena, int fd, size_t limit, size_t *size);
 bool write_all(int fd, const void *bytes, size_t size);
 

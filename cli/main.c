@@ -67,7 +67,8 @@ static int run(App *app, int argc, char **argv, Text *out)
 {
     if (!parse_options(argc, argv, app->system, &app->options, &app->diagnostics)) {
         diag_flush(&app->diagnostics, app->style);
-        fputs("USAGE:\n    sonde [options] (-e PROGRAM | FILE); --help lists the options\n",
+        fputs("USAGE:\n    sonde [options] (-e PROGRAM | FILE); --help lists the options.\n"
+              "    A script's own options go after --.\n",
               stderr);
         return 1;
     }

@@ -44,7 +44,7 @@ static const OptionRow rows[] = {
     {'e', NULL, "PROGRAM", "run this program"},
     {'i', "interactive", NULL, "open the REPL"},
     {'l', "list", NULL, "list the probes that match a pattern, or those of a script"},
-    {'c', "cmd", "COMMAND", "run a command, and end when it does"},
+    {'c', "cmd", "COMMAND", "run a command, with no shell, and end when it does"},
     {'p', "pid", "PID", "trace only this process, and end when it does"},
     {FOLLOW, "follow", NULL, "trace only the -c or -p process and its descendants"},
     {CGROUP, "cgroup", "PATH", "trace only this cgroup and those below it"},

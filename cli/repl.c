@@ -1,7 +1,9 @@
 // The REPL's loop: gathers lines into inputs, and hands each to its place.
 #include "cli/repl.h"
 
+#include <ctype.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "grammar.h"
@@ -109,8 +111,13 @@ static bool read_piped_line(Repl *repl, Text *input)
     return input->length > before;
 }
 
-// Returns false at the end of the input.
-static bool read_input(Repl *repl, Text *input, Open *open)
+static bool is_command(const char *text)
+{
+    return text[strspn(text, " \t")] == ':';
+}
+
+// Returns false at the end of the input. `*command` is where one follows the input, or stays 0.
+static bool read_input(Repl *repl, Text *input, Open *open, size_t *command)
 {
     open->closers.length = open->in_comment = 0;
     for (bool more = true; more;) {
@@ -128,9 +135,14 @@ static bool read_input(Repl *repl, Text *input, Open *open)
             return false;
         text_add(input, line ? line : "");
         const char *text = text_string(input);
-        more = text[strspn(text, " \t")] != ':' &&
-               (needs_another_line(repl, text, text + before, open) ||
-                (repl->editor && editor_paste_continues(repl->editor)));
+        // A command ends a clause that could have gone on with an action.
+        if (before && !open->closers.length && !open->in_comment && is_command(text + before) &&
+            isalpha((unsigned char)strchr(text + before, ':')[1])) {
+            *command = before;
+            return true;
+        }
+        more = !is_command(text) && (needs_another_line(repl, text, text + before, open) ||
+                                     (repl->editor && editor_paste_continues(repl->editor)));
     }
     return true;
 }
@@ -141,6 +153,8 @@ static void handle_input(Repl *repl, const char *text)
     text += strspn(text, " \t\r\n");
     if (!*text)
         return;
+    if (same(text, "help\n") || same(text, "quit\n"))
+        text = *text == 'h' ? ":help\n" : ":quit\n";
     if (repl->editor)
         editor_remember(repl->editor, text);
     Arena *arena = arena_new();
@@ -178,8 +192,12 @@ int run_repl(App *app)
     Open open = {0};
     for (bool more = true; more && !repl.quitting; input.length = 0) {
         repl_tend(&repl);
-        more = read_input(&repl, &input, &open);
-        handle_input(&repl, text_string(&input));
+        size_t command = 0;
+        more = read_input(&repl, &input, &open, &command);
+        char *first = strndup(text_string(&input), command);
+        handle_input(&repl, first);
+        handle_input(&repl, text_string(&input) + command);
+        free(first);
     }
     editor_close(repl.editor);
     while (repl.clauses.count)

@@ -97,9 +97,25 @@ Value gen_text(Gen *gen, const Expr *expr)
     return value;
 }
 
+static bool assigns(const Expr *expr)
+{
+    if (!expr)
+        return false;
+    EACH (each, expr->operands)
+        if (assigns(*each))
+            return true;
+    return expr->kind == E_ASSIGN;
+}
+
+// A variable is compared where it lies, unless the other side can change it first.
+static Value held(Gen *gen, Value value, const Expr *other)
+{
+    return assigns(other) ? gen_convert(gen, value, value.type, other->span) : value;
+}
+
 Ref gen_texts_differ(Gen *gen, const Expr *left, const Expr *right, const Expr *count)
 {
-    Value first = gen_text(gen, left), second = gen_text(gen, right);
+    Value first = held(gen, gen_text(gen, left), right), second = gen_text(gen, right);
     return ir_nonzero(gen, strings_differ(gen, first, second, count ? gen_word(gen, count) : NULL));
 }
 
@@ -114,7 +130,7 @@ Ref gen_equal(Gen *gen, const Expr *left, const Expr *right)
     }
     if (type_is_text(left->type))
         return ir_not(gen, gen_texts_differ(gen, left, right, NULL));
-    Ref first = gen_slot(gen, left);
+    Ref first = held(gen, in_slot(gen_slot(gen, left), left->type), right).ref;
     return ir_not(gen, values_differ(gen, first, gen_slot(gen, right), left->type));
 }
 

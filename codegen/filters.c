@@ -1,5 +1,6 @@
 // What decides whether a clause runs at all: its site, and the process or cgroup that was chosen.
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "codegen/gen.h"
@@ -84,9 +85,10 @@ static void select_syscall(Gen *gen, Ref number)
                gen->frame->leave);
 }
 
-static void require_ancestor(Gen *gen, pid_t ancestor)
+// For all of these, a NULL task is the current one.
+static void require_ancestor(Gen *gen, Ref first, pid_t ancestor, Block otherwise)
 {
-    Ref task = ir_cell(gen, HELPER0(gen, get_current_task));
+    Ref task = ir_cell(gen, first ? first : HELPER0(gen, get_current_task));
     Block found = ir_block(gen);
     Loop loop = ir_loop(gen, MOST_ANCESTORS);
     Ref id = gen_task_id(gen, ir_load(gen, task, 0), true);
@@ -95,13 +97,56 @@ static void require_ancestor(Gen *gen, pid_t ancestor)
     ir_store(gen, task, 0,
              gen_kernel_member(gen, ir_load(gen, task, 0), "struct task_struct", "real_parent", 8));
     ir_end_loop(gen, &loop);
-    LLVMBuildBr(gen->builder, gen->frame->leave);
+    LLVMBuildBr(gen->builder, otherwise);
     ir_enter(gen, found);
+}
+
+// A cgroup's id is the inode of its folder.
+static Ref is_under_cgroup(Gen *gen, Ref task, const char *path)
+{
+    int chosen = gen_shared_storage(
+        gen, (Storage){"cgroup", BPF_MAP_TYPE_CGROUP_ARRAY, 4, 4, 1, .path = path});
+    if (!task)
+        return ir_isn(
+            gen, LLVMIntEQ,
+            HELPER(gen, current_task_under_cgroup, storage_map(gen, chosen), word(gen, 0)), 1);
+    struct stat status = {0};
+    stat(path, &status); // the runtime reports a bad path
+    Ref set = gen_kernel_member(gen, task, "struct task_struct", "cgroups", 8);
+    Ref cgroup = ir_cell(gen, gen_kernel_member(gen, set, "struct css_set", "dfl_cgrp", 8));
+    Ref id = ir_cell(gen, NULL);
+    Loop loop = ir_loop(gen, MOST_ANCESTORS);
+    Ref node = gen_kernel_member(gen, ir_load(gen, cgroup, 0), "struct cgroup", "kn", 8);
+    ir_store(gen, id, 0, gen_kernel_member(gen, node, "struct kernfs_node", "id", 8));
+    ir_goto_if(gen, ir_isn(gen, LLVMIntEQ, ir_load(gen, id, 0), status.st_ino), loop.done);
+    ir_store(gen, cgroup, 0,
+             gen_kernel_member(gen, ir_load(gen, cgroup, 0), "struct cgroup", "self.parent", 8));
+    ir_goto_if(gen, ir_not(gen, ir_load(gen, cgroup, 0)), loop.done);
+    ir_end_loop(gen, &loop);
+    return ir_isn(gen, LLVMIntEQ, ir_load(gen, id, 0), status.st_ino);
+}
+
+static void reject_own_process(Gen *gen, Ref task, Block rejected)
+{
+    ir_goto_if(gen, ir_isn(gen, LLVMIntEQ, gen_task_id(gen, task, true), getpid()), rejected);
+}
+
+void gen_require_chosen(Gen *gen, Ref task, Block otherwise)
+{
+    const GenOptions *options = gen->options;
+    if (options->only_below == getpid())
+        reject_own_process(gen, task, otherwise);
+    if (options->only_below)
+        require_ancestor(gen, task, options->only_below, otherwise);
+    else if (options->only_process && (task || !gen->site->provider->binds_to_process))
+        ir_goto_if(gen, ir_isn(gen, LLVMIntNE, gen_task_id(gen, task, true), options->only_process),
+                   otherwise);
+    if (options->cgroup)
+        ir_goto_if(gen, ir_not(gen, is_under_cgroup(gen, task, options->cgroup)), otherwise);
 }
 
 void gen_filters(Gen *gen)
 {
-    const GenOptions *options = gen->options;
     Block leave = gen->frame->leave;
     if (gen->instance->selector.type) {
         Ref selector =
@@ -113,23 +158,10 @@ void gen_filters(Gen *gen)
     }
     if (gen->site->provider->has_no_event)
         return;
-    if (!child(gen->instance->clause, CLAUSE_ACTION) || options->only_below == getpid())
-        ir_goto_if(gen, ir_isn(gen, LLVMIntEQ, gen_task_id(gen, NULL, true), getpid()), leave);
-    if (options->only_below)
-        require_ancestor(gen, options->only_below);
-    else if (options->only_process && !gen->site->provider->binds_to_process)
-        ir_goto_if(gen, ir_isn(gen, LLVMIntNE, gen_task_id(gen, NULL, true), options->only_process),
-                   leave);
-    if (options->cgroup) {
-        int cgroup = gen_shared_storage(
-            gen, (Storage){"cgroup", BPF_MAP_TYPE_CGROUP_ARRAY, 4, 4, 1, .path = options->cgroup});
-        ir_goto_if(
-            gen,
-            ir_isn(gen, LLVMIntNE,
-                   HELPER(gen, current_task_under_cgroup, storage_map(gen, cgroup), word(gen, 0)),
-                   1),
-            leave);
-    }
+    if (!child(gen->instance->clause, CLAUSE_ACTION))
+        reject_own_process(gen, NULL, leave);
+    if (!(gen->instance->needs & NEED_EVERY_TASK))
+        gen_require_chosen(gen, NULL, leave);
 }
 
 // The request is in shared memory, where a full ring cannot lose it. The record only wakes the

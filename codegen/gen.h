@@ -108,6 +108,7 @@ Block ir_block(Gen *gen);
 void ir_enter(Gen *gen, Block block);
 // These leave the builder in a new block.
 void ir_return(Gen *gen, Ref value);
+void ir_return_if(Gen *gen, Ref condition, Ref value);
 void ir_goto(Gen *gen, Block target);
 void ir_goto_if(Gen *gen, Ref condition, Block target);
 // ir_if returns the block after the branch, which ir_end enters.
@@ -242,6 +243,8 @@ void gen_restore_entry(Gen *gen);
 Ref gen_cookie(Gen *gen);
 // The id of the current thread or process, or of `task`, in sonde's PID namespace.
 Ref gen_task_id(Gen *gen, Ref task, bool of_process);
+// Goes on if -p, --follow and --cgroup keep the task, which is NULL for the current one.
+void gen_require_chosen(Gen *gen, Ref task, Block otherwise);
 void gen_filters(Gen *gen);
 void gen_request_exit(Gen *gen, Ref code);
 
@@ -305,7 +308,7 @@ void gen_assign_element(Gen *gen, const Expr *element, const Expr *value);
 Ref gen_update_element(Gen *gen, const Expr *update);
 void cell_add(Gen *gen, Cell cell, Ref index, Ref amount);
 void cell_max(Gen *gen, Cell cell, size_t index, Ref value);
-void count_contention(Gen *gen, const Key *key);
+void count_contention(Gen *gen, const Map *map, Span span);
 
 // map_helpers.c: functions that are emitted once for each map, and take a hash key.
 typedef enum { MAP_FIND, MAP_OBTAIN, MAP_PUT, MAP_ERASE } MapHelper;

@@ -241,6 +241,13 @@ void ir_return(Gen *gen, Ref value)
     ir_enter(gen, ir_block(gen));
 }
 
+void ir_return_if(Gen *gen, Ref condition, Ref value)
+{
+    Block after = ir_if(gen, condition);
+    ir_return(gen, value);
+    ir_end(gen, after);
+}
+
 void ir_goto(Gen *gen, Block target)
 {
     LLVMBuildBr(gen->builder, target);

@@ -4,7 +4,7 @@
 #include "codegen/gen.h"
 
 // The ring is allocated and zeroed at start-up, which takes about a millisecond for 4 MiB.
-enum { PAGE = 4096, SMALLEST_RING = 64 * PAGE, LARGEST_RING = 32 << 20 };
+enum { SMALLEST_RING = 64 * PAGE, LARGEST_RING = 32 << 20 };
 
 int gen_storage(Gen *gen, Storage storage)
 {

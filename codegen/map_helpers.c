@@ -1,5 +1,5 @@
 // The functions that find, add and remove a map's entries. A map has two hash tables: a small
-// preallocated reserve that is tried first, and an overflow that is searched only once in use.
+// preallocated reserve that is filled first, and an overflow that is searched only once in use.
 #include <errno.h>
 
 #include "codegen/gen.h"
@@ -8,13 +8,6 @@ static Ref spilled(Gen *gen, const MapPlan *plan)
 {
     return ir_nonzero(
         gen, ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, spilled)), 0, 8));
-}
-
-static void return_if(Gen *gen, Ref condition, Ref value)
-{
-    Block after = ir_if(gen, condition);
-    ir_return(gen, value);
-    ir_end(gen, after);
 }
 
 Ref map_count_key(Gen *gen, const MapPlan *plan, Ref key, int change)
@@ -31,39 +24,73 @@ Ref map_count_key(Gen *gen, const MapPlan *plan, Ref key, int change)
 static void return_if_found(Gen *gen, const MapPlan *plan, Ref key)
 {
     Ref found = HELPER(gen, map_lookup_elem, storage_map(gen, plan->reserve), key);
-    return_if(gen, ir_nonzero(gen, found), found);
+    ir_return_if(gen, ir_nonzero(gen, found), found);
     if (plan->overflow == NO_STORAGE)
         return;
     Block after = ir_if(gen, spilled(gen, plan));
     found = HELPER(gen, map_lookup_elem, storage_map(gen, plan->overflow), key);
-    return_if(gen, ir_nonzero(gen, found), found);
+    ir_return_if(gen, ir_nonzero(gen, found), found);
     ir_end(gen, after);
 }
 
-static Ref try_insert(Gen *gen, int storage, Ref key, Ref entry)
+static Ref try_insert(Gen *gen, Ref table, Ref key, Ref entry)
 {
-    return ir_wrap(
-        gen,
-        HELPER(gen, map_update_elem, storage_map(gen, storage), key, entry, word(gen, BPF_NOEXIST)),
-        32, true);
+    return ir_wrap(gen, HELPER(gen, map_update_elem, table, key, entry, word(gen, BPF_NOEXIST)), 32,
+                   true);
 }
 
-// Returns 0 or an error. -EEXIST means that another CPU has just added the key.
-static Ref insert(Gen *gen, const MapPlan *plan, Ref key, Ref entry)
+static Ref try_delete(Gen *gen, int storage, Ref key)
+{
+    return ir_not(
+        gen, ir_wrap(gen, HELPER(gen, map_delete_elem, storage_map(gen, storage), key), 32, true));
+}
+
+// CPUs that add one key at once must meet in one table. A reserve that only fills up ensures that.
+// One that gets room again does not, so it is then only a last resort.
+static Ref try_both_tables(Gen *gen, const MapPlan *plan, Ref key, Ref entry)
+{
+    Ref reserve = storage_map(gen, plan->reserve), overflow = storage_map(gen, plan->overflow);
+    Ref swapped = plan->avoids_reserve ? spilled(gen, plan) : ir_nonzero(gen, word(gen, 0));
+    Ref first = try_insert(gen, ir_choose(gen, swapped, overflow, reserve), key, entry);
+    Ref error = ir_cell(gen, first);
+    Block done = ir_if(gen, ir_op(gen, LLVMOr, ir_isn(gen, LLVMIntEQ, first, -E2BIG),
+                                  ir_isn(gen, LLVMIntEQ, first, -ENOMEM)));
+    Block marked = ir_if(gen, ir_not(gen, spilled(gen, plan)));
+    ir_store(gen, map_header(gen, plan, offsetof(MapHeader, spilled)), 0, word(gen, 1));
+    ir_end(gen, marked);
+    Ref second = try_insert(gen, ir_choose(gen, swapped, reserve, overflow), key, entry);
+    ir_store(gen, error, 0, ir_choose(gen, ir_isn(gen, LLVMIntEQ, second, -E2BIG), first, second));
+    ir_end(gen, done);
+    return ir_load(gen, error, 0);
+}
+
+// Two CPUs can still choose differently, as the map first spills or when the overflow refuses one.
+// The later of them sees both entries, and gives up the one that lookups do not find.
+static void drop_twin(Gen *gen, const Map *map, const MapPlan *plan, Ref key, Ref error)
+{
+    Block done = ir_if(gen, ir_not(gen, ir_load(gen, error, 0)));
+    ir_goto_if(gen, ir_not(gen, spilled(gen, plan)), done);
+    ir_goto_if(gen, ir_not(gen, HELPER(gen, map_lookup_elem, storage_map(gen, plan->reserve), key)),
+               done);
+    ir_goto_if(gen, ir_not(gen, try_delete(gen, plan->overflow, key)), done);
+    count_contention(gen, map, map->value_span);
+    ir_store(gen, error, 0, word(gen, -EEXIST));
+    ir_end(gen, done);
+}
+
+// Returns 0 or an error. -EEXIST means that the key is there already.
+static Ref insert(Gen *gen, const Map *map, const MapPlan *plan, Ref key, Ref entry)
 {
     Ref error = ir_cell(gen, word(gen, -E2BIG));
-    Block done = ir_block(gen);
-    ir_goto_if(gen, map_count_key(gen, plan, key, 1), done);
-    ir_store(gen, error, 0, try_insert(gen, plan->reserve, key, entry));
-    if (plan->overflow != NO_STORAGE) {
-        ir_goto_if(gen, ir_isn(gen, LLVMIntNE, ir_load(gen, error, 0), -E2BIG), done);
-        Block marked = ir_if(gen, ir_not(gen, spilled(gen, plan)));
-        ir_store(gen, map_header(gen, plan, offsetof(MapHeader, spilled)), 0, word(gen, 1));
-        ir_end(gen, marked);
-        ir_store(gen, error, 0, try_insert(gen, plan->overflow, key, entry));
-    }
-    ir_end(gen, done);
-    Block after = ir_if(gen, ir_nonzero(gen, ir_load(gen, error, 0)));
+    Block after = ir_if(gen, ir_not(gen, map_count_key(gen, plan, key, 1)));
+    ir_store(gen, error, 0,
+             plan->overflow == NO_STORAGE
+                 ? try_insert(gen, storage_map(gen, plan->reserve), key, entry)
+                 : try_both_tables(gen, plan, key, entry));
+    if (plan->avoids_reserve)
+        drop_twin(gen, map, plan, key, error);
+    ir_end(gen, after);
+    after = ir_if(gen, ir_nonzero(gen, ir_load(gen, error, 0)));
     map_count_key(gen, plan, key, -1);
     ir_end(gen, after);
     return ir_load(gen, error, 0);
@@ -77,8 +104,11 @@ void map_count_full(Gen *gen, const Map *map)
                         map->value_span});
 }
 
-static void count_loss(Gen *gen, const Map *map, Ref error)
+static void count_if_lost(Gen *gen, const Map *map, Ref error)
 {
+    ir_return_if(gen,
+                 ir_op(gen, LLVMOr, ir_not(gen, error), ir_isn(gen, LLVMIntEQ, error, -EEXIST)),
+                 word(gen, 0));
     Block after = ir_if(gen, ir_isn(gen, LLVMIntEQ, error, -E2BIG));
     map_count_full(gen, map);
     after = ir_else(gen, after);
@@ -95,12 +125,10 @@ static Ref emit_obtain(Gen *gen, const Map *map, const MapPlan *plan, Ref key)
     Ref entry = plan->has_digest ? frame_parameter(gen, 1) : gen_zeros(gen, plan->entry_size);
     if (plan->has_digest)
         gen_zero_bytes(gen, entry, plan->value_size);
-    Ref error = insert(gen, plan, key, entry);
+    Ref error = insert(gen, map, plan, key, entry);
     return_if_found(gen, plan, key);
     // Not there after all: the insertion failed, or the script itself has deleted the key again.
-    return_if(gen, ir_op(gen, LLVMOr, ir_not(gen, error), ir_isn(gen, LLVMIntEQ, error, -EEXIST)),
-              word(gen, 0));
-    count_loss(gen, map, error);
+    count_if_lost(gen, map, error);
     return word(gen, 0);
 }
 
@@ -114,36 +142,34 @@ static void return_if_replaced(Gen *gen, const MapPlan *plan, int storage, Ref k
     Ref error = plan->value_size == 8 ? word(gen, 0)
                                       : HELPER(gen, map_update_elem, storage_map(gen, storage), key,
                                                entry, word(gen, BPF_EXIST));
-    return_if(gen, ir_not(gen, ir_wrap(gen, error, 32, true)), word(gen, 0));
+    ir_return_if(gen, ir_not(gen, ir_wrap(gen, error, 32, true)), word(gen, 0));
     ir_end(gen, after);
 }
 
 static Ref emit_put(Gen *gen, const Map *map, const MapPlan *plan, Ref key)
 {
     Ref entry = frame_parameter(gen, 1);
-    if (map->uses & USE_DELETE && !plan->is_counted) { // then the key is most likely new
-        Block after = ir_if(gen, ir_not(gen, spilled(gen, plan)));
-        return_if(gen, ir_not(gen, try_insert(gen, plan->reserve, key, entry)), word(gen, 0));
-        ir_end(gen, after);
-    }
+    // In a map whose keys are deleted, the key is most likely new.
+    bool inserts_first = map->uses & USE_DELETE && !plan->is_counted;
+    Block after = ir_if(gen, inserts_first ? spilled(gen, plan) : ir_not(gen, word(gen, 0)));
     return_if_replaced(gen, plan, plan->reserve, key, entry);
     if (plan->overflow != NO_STORAGE) {
-        Block after = ir_if(gen, spilled(gen, plan));
+        ir_goto_if(gen, ir_not(gen, spilled(gen, plan)), after);
         return_if_replaced(gen, plan, plan->overflow, key, entry);
-        ir_end(gen, after);
     }
-    Ref error = insert(gen, plan, key, entry);
-    return_if(gen, ir_op(gen, LLVMOr, ir_not(gen, error), ir_isn(gen, LLVMIntEQ, error, -EEXIST)),
-              word(gen, 0));
-    count_loss(gen, map, error);
+    ir_end(gen, after);
+    Ref error = insert(gen, map, plan, key, entry);
+    if (inserts_first) {
+        ir_return_if(gen, ir_not(gen, error), word(gen, 0));
+        return_if_replaced(gen, plan, plan->reserve, key, entry);
+    }
+    count_if_lost(gen, map, error);
     return word(gen, 0);
 }
 
 static void return_if_erased(Gen *gen, const MapPlan *plan, int storage, Ref key)
 {
-    Block after = ir_if(
-        gen, ir_not(gen, ir_wrap(gen, HELPER(gen, map_delete_elem, storage_map(gen, storage), key),
-                                 32, true)));
+    Block after = ir_if(gen, try_delete(gen, storage, key));
     map_count_key(gen, plan, key, -1);
     ir_return(gen, word(gen, 1));
     ir_end(gen, after);
@@ -153,7 +179,7 @@ static Ref emit_erase(Gen *gen, const MapPlan *plan, Ref key)
 {
     return_if_erased(gen, plan, plan->reserve, key);
     if (plan->overflow != NO_STORAGE) {
-        return_if(gen, ir_not(gen, spilled(gen, plan)), word(gen, 0));
+        ir_return_if(gen, ir_not(gen, spilled(gen, plan)), word(gen, 0));
         return_if_erased(gen, plan, plan->overflow, key);
     }
     return word(gen, 0);

@@ -24,9 +24,12 @@ static bool suits_own_slots(Gen *gen, const Map *map)
            !(map->uses & (USE_READ | USE_COUNT)) && !map->evicts && !gen->options->interactive;
 }
 
-// A deleted key's slot keeps its old value, which only a plain assignment replaces.
+// A deleted key's slot keeps its old value, which only a plain assignment replaces. A small cap is
+// left to the kernel, which refuses no key while CPUs race for the last place.
 static bool suits_shared_slots(const Map *map, const MapPlan *plan)
 {
+    if (plan->capacity && plan->capacity <= RESERVED_KEYS)
+        return false;
     return map->key && plan->hash_key_size <= WIDEST_SHARED_KEY && !plan->has_digest &&
            plan->value_size == 8 && !plan->has_generations && !map->evicts &&
            !(map->uses & USE_WALK) && !(map->uses & USE_DELETE && map->uses & USE_UPDATE);
@@ -99,6 +102,9 @@ static void plan_storage(Gen *gen, const Map *map, MapPlan *plan)
         uint64_t keys = most_keys(gen, map, plan);
         plan_hashes(gen, map, plan, keys);
         plan->slots = per_cpu ? count_own_slots(gen, map, plan, keys) : 0;
+        // The runtime adds up two entries of one key, as it does the CPUs' slots.
+        plan->avoids_reserve = plan->overflow != NO_STORAGE && !per_cpu &&
+                               (map->uses & USE_DELETE || plan->has_generations);
     }
     size_t size = (size_t)plan->slots * plan->slot_size;
     plan->cpu_stride = per_cpu ? round_up(size, 64) : 0;

@@ -149,11 +149,11 @@ void cell_add(Gen *gen, Cell cell, Ref index, Ref amount)
         ir_store(gen, address, 0, ir_op(gen, LLVMAdd, ir_load(gen, address, 0), amount));
 }
 
-void count_contention(Gen *gen, const Key *key)
+void count_contention(Gen *gen, const Map *map, Span span)
 {
-    gen_count(gen, (Counter){"map_contended", key->map->name,
-                             "an update was lost because other CPUs kept changing the value",
-                             key->span});
+    gen_count(gen,
+              (Counter){"map_contended", map->name,
+                        "an update was lost because other CPUs kept changing the entry", span});
 }
 
 void cell_max(Gen *gen, Cell cell, size_t index, Ref value)
@@ -170,7 +170,7 @@ void cell_max(Gen *gen, Cell cell, size_t index, Ref value)
                done);
     ir_end_loop(gen, &loop);
     if (cell.is_shared)
-        count_contention(gen, cell.key);
+        count_contention(gen, cell.key->map, cell.key->span);
     ir_end(gen, done);
 }
 
@@ -204,7 +204,7 @@ static Ref update_atomically(Gen *gen, const Expr *update, const Key *key, Ref v
     ir_store(gen, old, 0, seen);
     ir_goto_if(gen, ir_swap_if(gen, value, seen, gen_arithmetic(gen, update, seen, amount)), done);
     ir_end_loop(gen, &loop);
-    count_contention(gen, key);
+    count_contention(gen, key->map, key->span);
     ir_end(gen, done);
     return ir_load(gen, old, 0);
 }

@@ -12,7 +12,7 @@ static void cut_long_block(Gen *gen)
     gen->counted_block = block;
     if (gen->block_statements < LONGEST_BLOCK)
         return;
-    Ref never = gen_state(gen, offsetof(State, padding));
+    Ref never = gen_state(gen, offsetof(State, zero));
     Block after = ir_if(gen, ir_nonzero(gen, ir_load_shared(gen, never, 0, 8)));
     ir_store_shared(gen, never, 0, word(gen, 0));
     ir_end(gen, after);

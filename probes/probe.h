@@ -59,9 +59,10 @@ typedef struct {
 enum {
     NEED_ARGUMENTS = 1 << 0,
     NEED_REGISTERS = 1 << 1,
-    NEED_TASK = 1 << 2,    // the task or CPU that was interrupted
-    NEED_CONTEXT = 1 << 3, // the raw context, or the kernel stack
-    NEED_ENTRY = 1 << 4,   // something from the entry of a function that is returning
+    NEED_TASK = 1 << 2,       // the task or CPU that was interrupted
+    NEED_CONTEXT = 1 << 3,    // the raw context, or the kernel stack
+    NEED_ENTRY = 1 << 4,      // something from the entry of a function that is returning
+    NEED_EVERY_TASK = 1 << 5, // since it applies the filters itself
 };
 
 typedef enum {

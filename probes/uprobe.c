@@ -224,6 +224,13 @@ static void find_address(Finder *finder, const Site *file, uint64_t address)
                  arena_printf(finder->arena, ":0x%lx", address));
 }
 
+static const char *why_unreadable(int error)
+{
+    if (error == ENOTSUP)
+        return "it is compressed, so no process can map it";
+    return error == ENOEXEC ? "it is not a sound ELF file" : strerror(error);
+}
+
 static void find(Finder *finder)
 {
     const char *target = finder_part(finder, 0), *source = strrchr(target, '@');
@@ -242,8 +249,7 @@ static void find(Finder *finder)
         Site file = {.path = *path, .probe = *path, .binary = binary_open(finder->system, *path)};
         if (!file.binary && !(is_number && !source && finder->unsafe))
             finder->missing =
-                arena_printf(finder->arena, "cannot read %s: %s", *path,
-                             errno == ENOEXEC ? "it is not a sound ELF file" : strerror(errno));
+                arena_printf(finder->arena, "cannot read %s: %s", *path, why_unreadable(errno));
         else if (source)
             find_line(finder, &file, source + 1);
         else if (is_number)

@@ -15,7 +15,7 @@ typedef struct {
 
 typedef VEC(Batch) Batches;
 
-static Batches read_batches(Arena *arena, const MapStore *store, int fd)
+static Batches read_batches(Arena *arena, MapStore *store, int fd)
 {
     const MapPlan *plan = &store->plan;
     Batches batches = {0};
@@ -28,6 +28,8 @@ static Batches read_batches(Arena *arena, const MapStore *store, int fd)
                                      batch.entries, &batch.count, NULL);
         if (!error || error == -ENOENT)
             PUSH(arena, batches, batch);
+        else
+            store->read_error = -error;
     }
     return batches;
 }
@@ -178,10 +180,15 @@ static void carry_over(const MapStore *store, const char *hash_key, char *entry,
     memcpy(scratch, hash_key, plan->hash_key_size);
     scratch[0] += plan->has_generations;
     memset(entry, 0, plan->value_size);
-    if (bpf_map_update_elem(store->reserve, scratch, entry, BPF_NOEXIST) == -E2BIG &&
-        store->overflow >= 0) {
+    if (store->header->spilled && !bpf_map_lookup_elem(store->reserve, scratch, entry))
+        return;
+    // As the programs do, so that a key which they have added meanwhile is not added twice.
+    bool swapped = plan->avoids_reserve && store->header->spilled;
+    int first = swapped ? store->overflow : store->reserve,
+        second = swapped ? store->reserve : store->overflow;
+    if (bpf_map_update_elem(first, scratch, entry, BPF_NOEXIST) == -E2BIG && second >= 0) {
         store->header->spilled = true;
-        bpf_map_update_elem(store->overflow, scratch, entry, BPF_NOEXIST);
+        bpf_map_update_elem(second, scratch, entry, BPF_NOEXIST);
     }
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     int cells, reserve, overflow; // descriptors, or -1
     int cpus;
     MapHeader *header;
+    int read_error;   // that cut a reading short, and has not been reported
     uint64_t settled; // no program is still writing to a generation before this
 } MapStore;
 

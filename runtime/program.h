@@ -32,7 +32,8 @@ enum { STORAGE_STATE, STORAGE_RING, NO_STORAGE = -1 };
 // The memory that the programs and the runtime share.
 typedef struct {
     uint64_t live; // set after the last attach, so that all probes start and stop together
-    uint64_t start_time, child, exit_request, padding[4];
+    uint64_t start_time, child, exit_request;
+    uint64_t zero, padding[3];
     uint64_t reader_asleep, events, more_padding[6];
     uint64_t counters[];
 } State;
@@ -67,7 +68,8 @@ typedef struct {
     uint32_t hash_key_size, value_size, entry_size;
     uint64_t capacity;
     bool has_generations, is_counted, is_observed;
-    bool has_digest; // the hash key is a digest, and the key itself follows the value
+    bool avoids_reserve; // once there are keys in the overflow
+    bool has_digest;     // the hash key is a digest, and the key itself follows the value
 } MapPlan;
 
 typedef struct {

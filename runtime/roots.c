@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "system/process.h"
+#include "base/text.h"
 
 static int hold(Root *root, uint32_t pid, const char *entry, int flags)
 {

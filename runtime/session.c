@@ -91,8 +91,19 @@ static bool consume(Session *session, size_t most)
     return any;
 }
 
+static void report_read_errors(Session *session)
+{
+    EACH (store, session->maps) {
+        if ((*store)->read_error)
+            diag_error(session->diagnostics, NOWHERE, "cannot read all of %s: %s",
+                       (*store)->plan.name, strerror((*store)->read_error));
+        (*store)->read_error = 0;
+    }
+}
+
 static void finish_turn(Session *session)
 {
+    report_read_errors(session);
     output_end_turn(&session->output);
     EACH (run, session->runs)
         report_new_losses(*run);
@@ -192,4 +203,5 @@ void session_print_maps(Session *session)
     EACH (store, session->maps)
         if (*(*store)->plan.name == '@')
             session_print_map(session, *store, 0);
+    report_read_errors(session);
 }

@@ -7,7 +7,7 @@
 
 #include "system/perf.h"
 
-enum { PAGE = 4096, BUFFER_SIZE = 128 * PAGE };
+enum { BUFFER_SIZE = 128 * PAGE };
 
 static void unmap_buffer(void *buffer)
 {

@@ -1,6 +1,7 @@
 // The mappings that exist at the start come from /proc, and later ones from the side band.
 #include "runtime/spaces.h"
 
+#include <errno.h>
 #include <signal.h>
 
 #include "runtime/roots.h"
@@ -8,7 +9,7 @@
 #include "system/process.h"
 
 enum {
-    PAGE = 4096,
+
     FEW_IMAGES = 1000,
     // A script can move a stack from one map to another while a sweep reads them.
     SWEEPS_TO_FORGET = 2,
@@ -217,7 +218,8 @@ bool spaces_find(Spaces *spaces, const StackHeader *owner, uint64_t address, Pla
 
 static bool is_running(const Known *known, const Image *image)
 {
-    return image == image_of(known, image->pid) && image->pid && !kill((pid_t)image->pid, 0);
+    return image == image_of(known, image->pid) && image->pid &&
+           (!kill((pid_t)image->pid, 0) || errno == EPERM);
 }
 
 bool spaces_need_sweep(Spaces *spaces)

@@ -88,6 +88,12 @@ static __int128 value_of_rank(const uint64_t *buckets, uint64_t rank)
     return 0;
 }
 
+static uint64_t median(const Type *type, const uint64_t *words)
+{
+    return (uint64_t)value_of_rank(words + QUANTILE_FIRST_BUCKET,
+                                   (population(type, words) + 1) / 2);
+}
+
 static void read_quantiles(Arena *arena, const Type *type, const uint64_t *words, Reading *reading)
 {
     static const struct {
@@ -148,7 +154,7 @@ static const Summary summaries[] = {
     {"min", SHAPE_NUMBER, "map", "gauge", extreme},
     {"max", SHAPE_NUMBER, "map", "gauge", extreme},
     {"stats", SHAPE_FIGURES, "stats", "summary", mean, read_stats},
-    {"quantiles", SHAPE_FIGURES, "quantiles", "summary", population, read_quantiles},
+    {"quantiles", SHAPE_FIGURES, "quantiles", "summary", median, read_quantiles},
     {"hist", SHAPE_HISTOGRAM, "hist", "histogram", population, read_buckets},
     {"lhist", SHAPE_HISTOGRAM, "hist", "histogram", population, read_buckets},
     {"tseries", SHAPE_SERIES, "tseries", "gauge", latest_interval, read_series},

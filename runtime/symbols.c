@@ -46,6 +46,7 @@ void symbolize(Symbolizer *symbolizer, const Config *config, const StackHeader *
                uint64_t address, bool is_return_address, Arena *arena, StackFrames *frames)
 {
     Placed placed = {0};
+    owner = (int64_t)address < 0 ? NULL : owner;
     if (!owner || !spaces_find(symbolizer->spaces, owner, address, &placed) || !placed.binary) {
         const KernelSymbol *symbol =
             owner ? NULL : kallsyms_at(symbolizer->system, address - is_return_address);

@@ -173,7 +173,6 @@ Expr *check_implied_lets(Checker *checker);
 Expr *check_let(Checker *checker, const Node *node);
 
 // maps.c
-Map *find_map(const Workspace *workspace, const char *name);
 // NULL after an error.
 Map *check_map_name(Checker *checker, const Node *node);
 void declare_map(Workspace *workspace, const Node *node);

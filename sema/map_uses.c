@@ -48,7 +48,7 @@ static void settle_print(Checker *checker, const MapUse *print, const MapUse *ne
     } else {
         bool is_one_value = !map->is_keyed && map->value && map->value->kind != TY_AGGREGATE;
         call->needs_snapshot =
-            later & USE_WRITE ||
+            later & (USE_WRITE | USE_DELETE) ||
             (is_one_value && !runs_alone(checker->instance) && !call->precedes_clear);
     }
 }

@@ -1,7 +1,7 @@
 // Maps: their names, declarations, keys and value types.
 #include "sema/checker.h"
 
-Map *find_map(const Workspace *workspace, const char *name)
+static Map *find_map(const Workspace *workspace, const char *name)
 {
     EACH (map, workspace->definitions.maps)
         if (same((*map)->name, name))

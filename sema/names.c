@@ -87,6 +87,14 @@ static Expr *find_parameter(Checker *checker, const Node *node)
     return parameter ? expr_parameter(checker, parameter, span_of(checker, node)) : NULL;
 }
 
+static Expr *find_error_number(Checker *checker, const Node *node)
+{
+    for (int number = 1; number < 256; number++)
+        if (same(strerrorname_np(number), node->text))
+            return expr_literal(checker, number, false, span_of(checker, node));
+    return NULL;
+}
+
 static Expr *unknown_name(Checker *checker, const Node *node)
 {
     Span span = span_of(checker, node);
@@ -130,7 +138,7 @@ Expr *check_name(Checker *checker, const Node *node, bool discarded)
         return check_fault(checker, span_of(checker, node));
     if ((expr = find_constant(checker, node)) ||
         (!builtin && (expr = find_enumerator(checker, node))) ||
-        (expr = find_parameter(checker, node)))
+        (expr = find_parameter(checker, node)) || (expr = find_error_number(checker, node)))
         return expr;
     bool takes_nothing =
         builtin && !checker->in_fetch && (!*builtin->takes || *builtin->takes == '?');

@@ -181,6 +181,10 @@ Expr *make_binary(Checker *checker, Operator op, Expr *left, Expr *right, Span s
         return poison(checker, span);
     if (op == OP_AND || op == OP_OR)
         return logical(checker, op, left, right, span);
+    if (op == OP_LESS && left->type->kind == TY_POINTER && right->is_literal && !right->number) {
+        diag_warning(checker->diagnostics, span, "a pointer is never less than 0");
+        diag_hint(checker->diagnostics, "is_err() tells whether it stands for an error number");
+    }
     Expr *expr =
         try_binary(checker, op, shed_pointer(checker, left), shed_pointer(checker, right), span);
     return expr ? expr

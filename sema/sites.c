@@ -62,6 +62,9 @@ static bool add_probe(Resolver *resolver, const Node *probe, Clause *clause, Tab
 {
     Finder *finder = &resolver->finder;
     const char *text = substitute_positional(resolver->workspace, probe->text);
+    if (!same(text, probe->text) && (!*text || ends_with(text, ":")))
+        return !diag_error(resolver->workspace->diagnostics, probe->span,
+                           "this probe is named by a parameter that the script was not given");
     probe_find(finder, text);
     if (finder->error || !finder->sites.count) {
         report_missing(resolver, probe, text, finder->is_exact || is_last_chance);

@@ -59,7 +59,7 @@ static bool imply_let(Checker *checker, const Node *use)
     Nodes *lets = implied_lets(checker);
     EACH (let, *lets)
         if (same((*let)->text, use->text))
-            return true;
+            return checker->changed; // or else the use is outside the action
     Node *let = NEW(checker->arena, Node, .kind = N_LET, .span = use->span, .text = use->text);
     PUSH(checker->arena, let->children, NULL);
     PUSH(checker->arena, let->children, NULL);

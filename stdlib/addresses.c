@@ -91,8 +91,13 @@ static Expr *check_usym(Checker *checker, Expr *call)
 
 static void emit_usym(Gen *gen, Ref destination, const Expr *call)
 {
-    ir_store(gen, destination, sizeof(StackHeader), gen_word(gen, operand(call, 0)));
+    Ref address = gen_word(gen, operand(call, 0));
+    ir_store(gen, destination, sizeof(StackHeader), address);
+    Block after = ir_if(gen, ir_isn(gen, LLVMIntSLT, address, 0));
+    gen_zero_bytes(gen, destination, sizeof(StackHeader)); // the kernel's, in any process
+    after = ir_else(gen, after);
     emit_user_header(gen, destination);
+    ir_end(gen, after);
 }
 
 static Expr *check_cgroupid(Checker *checker, Expr *call)

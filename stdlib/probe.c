@@ -3,12 +3,8 @@
 
 #include "stdlib/stdlib.h"
 
-static Expr *check_numbered(Checker *checker, Expr *call)
+static Expr *site_lacks(Checker *checker, const Expr *call)
 {
-    size_t index = call->number + (call->builtin->data ? checker->system->arch->argument_count : 0);
-    const Parameter *parameter = ask_site(checker, ASK_NUMBERED, NULL, index);
-    if (parameter)
-        return expr_parameter(checker, parameter, call->span);
     Expr *failure = fail(checker, call->span, "%s has no %s", checker->site->probe, call->text);
     if (checker->site->provider->describe)
         diag_hint(checker->diagnostics, "`sonde -lv '%s'` shows its arguments",
@@ -16,11 +12,18 @@ static Expr *check_numbered(Checker *checker, Expr *call)
     return failure;
 }
 
+static Expr *check_numbered(Checker *checker, Expr *call)
+{
+    size_t index = call->number + (call->builtin->data ? checker->system->arch->argument_count : 0);
+    const Parameter *parameter = ask_site(checker, ASK_NUMBERED, NULL, index);
+    return parameter ? expr_parameter(checker, parameter, call->span) : site_lacks(checker, call);
+}
+
 static Expr *check_retval(Checker *checker, Expr *call)
 {
     const Parameter *result = ask_site(checker, ASK_RESULT, NULL, 0);
     if (!result)
-        return fail(checker, call->span, "%s has no retval", checker->site->probe);
+        return site_lacks(checker, call);
     Expr *value = expr_parameter(checker, result, call->span);
     if (checker->site->provider->has_integer_result) {
         Type *wide =
@@ -63,8 +66,11 @@ static Expr *check_func(Checker *checker, Expr *call)
     if (!checker->site->mechanism->has_registers)
         return fail(checker, call->span, "%s is in no function; `probe` gives its name",
                     checker->site->probe);
+    // A sample can be in either space, and usym() names a kernel address too.
+    bool may_be_user =
+        checker->site->binary || checker->site->mechanism->program_type == BPF_PROG_TYPE_PERF_EVENT;
     const Builtin *symbolizer =
-        find_builtin(checker->workspace, checker->site->binary ? "usym" : "ksym", &(uint64_t){0});
+        find_builtin(checker->workspace, may_be_user ? "usym" : "ksym", &(uint64_t){0});
     PUSH(checker->arena, call->operands, check_register(checker, "ip", call->span));
     call->builtin = symbolizer;
     return symbolizer->check(checker, call);

@@ -1,9 +1,10 @@
 // Stack traces. A stack is a value that holds its frames, so there is no table of stacks to
 // overflow or collide in.
 #include "stdlib/stdlib.h"
+#include "system/btf.h"
 
 enum { KERNEL_STACK, USER_STACK, UNWOUND_STACK };
-enum { USUAL_DEPTH = 127, GREATEST_DEPTH = 1024, PAGE = 4096, COPIED_PAGES = 4 };
+enum { USUAL_DEPTH = 127, GREATEST_DEPTH = 1024, COPIED_PAGES = 4, MOST_PENDING_RETURNS = 16 };
 
 static Expr *check_stack(Checker *checker, Expr *call)
 {
@@ -69,13 +70,41 @@ static void emit_stack(Gen *gen, Ref destination, const Expr *call)
     ir_end(gen, after);
 }
 
+// A pending uretprobe has replaced its function's return address with the kernel's trampoline.
+static void restore_return_addresses(Gen *gen, Ref mm, Ref copy, Ref top)
+{
+    if (kernel_offset(gen->system, "struct task_struct", "utask") < 0)
+        return;
+    Ref state =
+        gen_kernel_member(gen, HELPER0(gen, get_current_task), "struct task_struct", "utask", 8);
+    Block done = ir_if(gen, ir_nonzero(gen, state));
+    Ref area = gen_kernel_member(gen, mm, "struct mm_struct", "uprobes_state.xol_area", 8);
+    Ref trampoline = gen_kernel_member(gen, area, "struct xol_area", "vaddr", 8);
+    Ref pending =
+        ir_cell(gen, gen_kernel_member(gen, state, "struct uprobe_task", "return_instances", 8));
+    Loop loop = ir_loop(gen, MOST_PENDING_RETURNS);
+    Ref call = ir_load(gen, pending, 0);
+    ir_goto_if(gen, ir_not(gen, call), loop.done);
+    Ref offset = ir_op(gen, LLVMSub,
+                       gen_kernel_member(gen, call, "struct return_instance", "stack", 8), top);
+    Ref original = gen_kernel_member(gen, call, "struct return_instance", "orig_ret_vaddr", 8);
+    Ref slot = ir_index(gen, copy, ir_bounded(gen, offset, (uint64_t)COPIED_PAGES * PAGE - 8));
+    Ref found = ir_load(gen, slot, 0);
+    ir_store(gen, slot, 0,
+             ir_choose(gen, ir_is(gen, LLVMIntEQ, found, trampoline), original, found));
+    ir_store(gen, pending, 0, gen_kernel_member(gen, call, "struct return_instance", "next", 8));
+    ir_end_loop(gen, &loop);
+    ir_end(gen, done);
+}
+
 // Copies the user registers and the top of the stack, a page at a time, as far as it is mapped.
 static void emit_raw_stack(Gen *gen, Ref destination, const Expr *call UNUSED)
 {
     const Arch *arch = gen->system->arch;
     Ref registers = ir_at(gen, destination, sizeof(StackHeader)),
         copied = ir_cell(gen, word(gen, 0));
-    Block done = ir_if(gen, ir_nonzero(gen, emit_user_header(gen, destination)));
+    Ref mm = emit_user_header(gen, destination);
+    Block done = ir_if(gen, ir_nonzero(gen, mm));
     HELPER(gen, probe_read_kernel, registers, word(gen, arch->registers_size),
            HELPER(gen, task_pt_regs, HELPER0(gen, get_current_task_btf)));
     Ref top = ir_load(gen, registers, arch->stack_pointer);
@@ -92,6 +121,7 @@ static void emit_raw_stack(Gen *gen, Ref destination, const Expr *call UNUSED)
         loop.done);
     ir_store(gen, copied, 0, ir_op(gen, LLVMAdd, offset, size));
     ir_end_loop(gen, &loop);
+    restore_return_addresses(gen, mm, ir_at(gen, registers, arch->registers_size), top);
     ir_store_sized(gen, destination, offsetof(StackHeader, bytes),
                    ir_opn(gen, LLVMAdd, ir_load(gen, copied, 0), arch->registers_size), 4);
     ir_end(gen, done);

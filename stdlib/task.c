@@ -81,6 +81,16 @@ static Expr *check_curtask(Checker *checker, Expr *call)
                 : fail(checker, call->span, "curtask needs the kernel's BTF");
 }
 
+static Value emit_is_traced(Gen *gen, const Expr *call)
+{
+    Ref task = gen_word(gen, operand(call, 0)), result = ir_cell(gen, word(gen, 0));
+    Block done = ir_block(gen);
+    gen_require_chosen(gen, task, done);
+    ir_store(gen, result, 0, word(gen, 1));
+    ir_end(gen, done);
+    return in_register(ir_load(gen, result, 0), call->type);
+}
+
 static Expr *check_cpid(Checker *checker, Expr *call)
 {
     if (!checker->workspace->invocation->has_child && !checker->dead)
@@ -124,6 +134,10 @@ static const Builtin rows[] = {
      &comm_type, OF_TASK, check_comm, .emit_into = emit_comm},
     {"curtask", "curtask", "The current `struct task_struct *`.", "", NULL, BUILTIN_TYPED | OF_TASK,
      check_curtask, emit_helper, .data = BPF_FUNC_get_current_task},
+    {"is_traced", "is_traced(task)",
+     "Whether `-p`, `--follow` and `--cgroup` keep this task. They do not filter a clause that "
+     "asks.",
+     "p", &type_bool, 0, NEED_EVERY_TASK, .emit = emit_is_traced},
     {"cgroup", "cgroup", "The id of the task's version 2 cgroup.", "", &type_uint64, OF_TASK,
      .emit = emit_helper, .data = BPF_FUNC_get_current_cgroup_id},
     {"cpu", "cpu", "The number of this CPU.", "", &type_uint32, OF_TASK, .emit = emit_helper,

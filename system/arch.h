@@ -3,6 +3,8 @@
 
 #include "system/location.h"
 
+enum { PAGE = 4096 };
+
 typedef struct {
     const char *names; // separated by spaces; the first is the kernel's
     int offset;        // in struct pt_regs

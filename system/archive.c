@@ -100,6 +100,6 @@ int archive_extract(int archive, const char *member, uint64_t *offset)
         sendfile(copy, archive, &from, entry.details.size) == entry.details.size)
         return copy;
     close(copy);
-    errno = ENOEXEC;
+    errno = entry.details.method ? ENOTSUP : ENOEXEC;
     return -1;
 }

@@ -52,18 +52,14 @@ Pids process_threads(Arena *arena, pid_t pid)
     return process_ids_in(arena, arena_printf(arena, "/proc/%d/task", pid));
 }
 
-bool is_same_file(const char *path, const char *other)
-{
-    struct stat a, b;
-    return !stat(path, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
-const char *process_path(Arena *arena, pid_t pid, const char *path)
+// The path by which sonde reaches what process `pid` calls `path`. `pid` may be 0.
+static const char *process_path(Arena *arena, pid_t pid, const char *path)
 {
     if (!pid || *path != '/' || starts_with(path, "/proc/"))
         return path;
     const char *theirs = arena_printf(arena, "/proc/%d/root%s", pid, path);
-    return access(theirs, F_OK) || is_same_file(theirs, path) ? path : theirs;
+    const char *file = archive_file(arena, theirs);
+    return access(file, F_OK) || is_same_file(file, archive_file(arena, path)) ? path : theirs;
 }
 
 static void add_matches(Arena *arena, const char *pattern, Strings *paths)

@@ -18,9 +18,6 @@ typedef VEC(pid_t) Pids;
 // The numeric entries of a folder such as /proc or /proc/PID/task.
 Pids process_ids_in(Arena *arena, const char *folder);
 Pids process_threads(Arena *arena, pid_t pid);
-bool is_same_file(const char *path, const char *other);
-// The path by which sonde reaches what process `pid` calls `path`. `pid` may be 0.
-const char *process_path(Arena *arena, pid_t pid, const char *path);
 
 // The files that a probe's target names: a path, a pattern, a program in PATH, or a library.
 Strings find_binaries(System *system, Arena *arena, const char *target, pid_t pid);

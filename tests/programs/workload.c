@@ -40,6 +40,20 @@ static void *seek_often(void *cpu)
     return NULL;
 }
 
+// Two threads make each call at nearly the same moment.
+static void *seek_in_step(void *cpu)
+{
+    static long arrivals;
+    pin(*(long *)cpu);
+    for (long i = 0; i < amount; i++) {
+        __atomic_add_fetch(&arrivals, 1, __ATOMIC_SEQ_CST);
+        while (__atomic_load_n(&arrivals, __ATOMIC_SEQ_CST) < 2 * (i + 1))
+            sched_yield();
+        syscall(SYS_lseek, -1, i, *(long *)cpu);
+    }
+    return NULL;
+}
+
 __attribute__((noinline)) static void *nap(void *unused)
 {
     struct timespec time = {amount / 1000000000, amount % 1000000000};
@@ -165,6 +179,11 @@ static void leak(void)
         if (i % 2)
             free(kept);
     }
+    kept = calloc(3, 100);
+    kept = realloc(malloc(10), 200000);
+    kept = realloc(malloc(10), 300000);
+    free(kept);
+    kept = aligned_alloc(64, 64);
     nap(NULL);
 }
 
@@ -190,6 +209,8 @@ int main(int argc, char **argv)
     }
     if (!strcmp(argv[1], "seek"))
         in_threads(seek_often, threads);
+    if (!strcmp(argv[1], "lockstep"))
+        in_threads(seek_in_step, 2);
     if (!strcmp(argv[1], "call"))
         in_threads(call_often, threads);
     if (!strcmp(argv[1], "dive") && !pthread_barrier_init(&bottom, NULL, threads))

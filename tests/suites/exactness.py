@@ -2,6 +2,7 @@
 import os
 import subprocess
 import time
+from pathlib import Path
 
 import generator
 import harness
@@ -109,6 +110,31 @@ def racing_cpus_agree_on_keys_of_several_words():
         maps(trace(script, f"{WORKLOAD} seek {count} 2")),
         {"@hits": {f"{i % 3},{i + unstorable - 5}": 2 for i in range(count)}},
     )
+
+
+@at("host")
+def racing_cpus_agree_on_a_table_while_a_large_map_gets_room():
+    """One CPU frees a preallocated entry just as both add the same key."""
+    script = f"""begin {{ for $i : 0..4100 {{ @m[-$i - 2]++; }} }}
+        {SEEK} {{
+            if (args.whence) {{ _ = delete(@m, -2); }}
+            @m[(int64)args.offset]++;
+            if (!args.whence && args.offset) {{
+                @seen[@m[(int64)args.offset - 1]] = count();
+                _ = delete(@m, (int64)args.offset - 1);
+                @m[-2]++;
+            }}
+        }}
+        end {{ clear(@m); }}"""
+    expect(maps(trace(script, f"{WORKLOAD} lockstep 100001")), {"@seen": {"2": 100000}})
+
+
+@at(*HOSTS)
+def a_write_after_zero_survives_in_a_large_map():
+    for update in ("+= 7", "= 7", "= sum(7)"):
+        script = f"begin {{ for $i : 0..5000 {{ @m[$i] {update}; }} zero(@m); @m[1] {update}; @m[4999] {update}; }}"
+        found = maps(sonde("-q", "-f", "json", "-e", script).stdout)["@m"]
+        expect(found, {str(i): 7 * (i in (1, 4999)) for i in range(5000)})
 
 
 @at("host", *VMS)
@@ -235,6 +261,23 @@ def a_wildcard_is_one_program_and_one_link():
     with running("-e", "kprobe:tcp_* { @[probe] = count(); }") as process:
         held = [os.readlink(f"/proc/{process.pid}/fd/{fd}") for fd in os.listdir(f"/proc/{process.pid}/fd")]
         expect((held.count("anon_inode:bpf-prog"), held.count("anon_inode:bpf_link")), (1, 1))
+
+
+@at(*VMS)
+def a_clause_can_apply_the_filters_to_another_task():
+    script = 'rt:sched_wakeup /is_traced(args.p) && args.p->comm == "workload"/ { @[args.p->tgid] = count(); }'
+    os.makedirs("/sys/fs/cgroup/chosen/below", exist_ok=True)
+    for options in (["-p"], ["--follow", "-p"], ["--cgroup", "/sys/fs/cgroup/chosen", "-p"]):
+        naps = f"read x; exec {WORKLOAD} nap 200000000"
+        with subprocess.Popen(["sh", "-c", naps], stdin=subprocess.PIPE) as target:
+            Path("/sys/fs/cgroup/chosen/below/cgroup.procs").write_text(str(target.pid))
+            with running("-q", "-f", "json", *options, str(target.pid), "-e", script) as process:
+                subprocess.run([WORKLOAD, "nap", "1000000"], check=True)
+                target.stdin.close()
+                expect(list(maps(process.stdout.read())["@"]), [str(target.pid)])
+    with running("-q", "-f", "json", "--cgroup", "/sys/fs/cgroup/chosen", "-e", script) as process:
+        subprocess.run([WORKLOAD, "nap", "1000000"], check=True)
+        expect(maps(interrupt(process)[0]), {})
 
 
 @at(*VMS)

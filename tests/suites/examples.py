@@ -31,8 +31,8 @@ CHECKS = {
     "tcp-connects.bt": (f"{W} connect 4242", [], r"workload/\d+ connect: to=127.0.0.1 port=4242"),
     "tcp-retransmits.bt": (f"{W} backlog 4243", [], r"retransmit: from=127.0.0.1 to=127.0.0.1 port=4243"),
     "page-faults.bt": (f"{W} pages 500", [], r"@\[workload, \(anonymous\)\]: 5[0-4]\d\n"),
-    "leaks.bt": (f"{W} leak 1", [], r"@leaked\[leak\]: 5000\n"),
-    "who-returned.bt": (f"{W} known", ["do_filp*", "2"], r"do_filp_open: retval=0xfffffffffffffffe"),
+    "leaks.bt": (f"{W} leak 1", [], r"@leaked\[leak\]: 205364\n"),
+    "who-returned.bt": (f"{W} known", ["do_filp*", "2"], r"do_filp_open: result=-2\n"),
     "call-flow.bt": (
         f"{W} known",
         ["ksys_read", "vfs_*"],
@@ -42,13 +42,18 @@ CHECKS = {
 }
 
 
+# These see events of one task while another is running.
+SCOPES = {name: [[], ["--follow"]] for name in ("run-queue.bt", "off-cpu.bt")}
+
+
 def make_test(name):
     def test():
         command, parameters, pattern = CHECKS[name]
         if name == "block-io.bt":
             subprocess.run(DISK, shell=True, check=True)
-        output = sonde("-q", "-c", command, f"examples/{name}", *parameters).stdout
-        assert re.search(pattern, output), output[-3000:]
+        for scope in SCOPES.get(name, [[]]):
+            output = sonde("-q", *scope, "-c", command, f"examples/{name}", *parameters).stdout
+            assert re.search(pattern, output), output[-3000:]
 
     return at("6.12")(test)
 

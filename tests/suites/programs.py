@@ -96,8 +96,22 @@ def a_library_inside_a_zip_archive_can_be_probed():
         )
         script = f'u:"{archive}!/lib/w":scratch_target /pid == cpid/ {{ @ = (int64)args.text; }}'
         expect(maps(trace(script, f"{sys.executable} {folder}/load.py")), {"@": 42})
-        for name, cause in (("small/w", "not a sound ELF file"), ("lib/x", "No such file")):
+        for name, cause in (("small/w", "it is compressed"), ("lib/x", "No such file")):
             assert cause in sonde("-e", f'u:"{archive}!/{name}":scratch_target {{}}', "-c", "true", status=1).stderr
+
+
+@at("host", *VMS)
+def a_return_probe_does_not_cut_a_dwarf_stack_short():
+    script = f"ur:{WORKLOAD}:nap {{}} t:syscalls:sys_enter_nanosleep /pid == cpid/ {{ @[dw_ustack] = count(); }}"
+    output = sonde("-q", "-f", "folded", "-e", script, "-c", f"{WORKLOAD} nap 1").stdout
+    assert re.fullmatch(r"_start;.*;main;nap;syscall 1\n", output), output
+
+
+@at("host")
+def a_sample_is_named_in_either_space():
+    script = "profile:hz:997 { @[usermode, func] = count(); }"
+    found = maps(trace(script, f"{WORKLOAD} seek 2000000", "--follow"))["@"]
+    assert "1,syscall" in found and not any(key.startswith("0,0x") for key in found), found
 
 
 def wait_until(condition):

@@ -160,3 +160,9 @@ def memory_and_descriptors_stay_flat():
         process.stdin.close()
     expect(later_descriptors, descriptors)
     assert later_pages - pages < 64, (pages, later_pages)
+
+
+@at(*HOSTS)
+def a_command_ends_a_clause_with_no_action():
+    done = sonde("-i", input=f"u:{WORKLOAD}:scratch_target text /pid == 1/\n:list\nquit\n1 + 1\n")
+    expect((done.stderr, done.stdout.count("scratch_target"), "2\n" in done.stdout), ("", 1, False))
