@@ -31,7 +31,7 @@ CHECKS = {
     "tcp-connects.bt": (f"{W} connect 4242", [], r"workload/\d+ connect: to=127.0.0.1 port=4242"),
     "tcp-retransmits.bt": (f"{W} backlog 4243", [], r"retransmit: from=127.0.0.1 to=127.0.0.1 port=4243"),
     "page-faults.bt": (f"{W} pages 500", [], r"@\[workload, \(anonymous\)\]: 5[0-4]\d\n"),
-    "leaks.bt": (f"{W} leak 1", [], r"@leaked\[leak\]: 205364\n"),
+    "leaks.bt": (f"{W} leak 1", [], "".join(rf"@leaked\[leak\]: {size}\n" for size in (64, 300, 5000, 200000))),
     "who-returned.bt": (f"{W} known", ["do_filp*", "2"], r"do_filp_open: result=-2\n"),
     "call-flow.bt": (
         f"{W} known",
