@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from checks import Check, every, lines, total
-from compare import Bench, Figure, Outcome, Outcomes, Row
+from compare import Bench, Figure, Outcomes, Row
 from process import LOAD, Failed, TimedOut, Tool, run
 from table import Goal, comparison, describe, line, verdict
 from whole import EVENT, KERNEL_EVENT, MINE, TASK
@@ -97,13 +97,17 @@ def added_times(bench: Bench, site: Site, wanted: Sequence[Action]) -> dict[str,
     return results
 
 
-def against_floor(action: Action, ours: Outcome, floor: Outcome) -> str:
+def against_floor(action: Action, outcomes: Outcomes, bench: Bench) -> str:
+    """A stack must be near its floor. Any other action must be only if it misses its ratio."""
+    ours, floor = outcomes[bench.sonde], outcomes[FLOOR]
     title = "The same, against " + ("the bare helper" if action.name.endswith("stack") else "BPF by hand")
     if isinstance(ours, str) or isinstance(floor, str):
         return line(title, describe(ours), describe(floor), "", "", "FAILED")
     excess = ours.seconds / floor.seconds - 1
-    return line(title, describe(ours), f"floor: {describe(floor)}", f"{excess:+.0%}", "within 15%",
-                verdict(excess <= 0.15))
+    peers = [each.seconds for each in (outcomes[tool] for tool in bench.peers) if not isinstance(each, str)]
+    has_ratio = action.ratio > 1 and all(seconds >= action.ratio * ours.seconds for seconds in peers)
+    goal = ("", "") if has_ratio else ("within 15%", verdict(excess <= 0.15))
+    return line(title, describe(ours), f"floor: {describe(floor)}", f"{excess:+.0%}", *goal)
 
 
 def costs(site: Site, name: str, wanted: Sequence[Action]) -> Row:
@@ -116,7 +120,7 @@ def costs(site: Site, name: str, wanted: Sequence[Action]) -> Row:
             outcomes = results[action.name]
             yield comparison(f"{site.title}: {action.title}", bench, outcomes, Goal(action.ratio))
             if action.has_floor:
-                yield against_floor(action, outcomes[bench.sonde], outcomes[FLOOR])
+                yield against_floor(action, outcomes, bench)
     return Row(name, report)
 
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from compare import Bench, Row
 from process import LOAD, TimedOut, Tool, dialogue, run, started
 from table import duration, line, times, verdict
-from whole import KERNEL_EVENT, events
+from whole import KERNEL_EVENT
 
 COMPLETION_GOAL = 0.05
 EVENTS = ["cpu-clock", "page-faults", "context-switches"]
@@ -54,8 +54,9 @@ def call_time(tool: Tool, groups: Sequence[Sequence[str]]) -> float:
     with ExitStack() as running:
         for arguments in (["-e", f"{KERNEL_EVENT} {{ @ = count(); }}"], *profilers):
             running.enter_context(dialogue(tool, [*arguments, "-c", f"{LOAD} ready"])).expect("^ready\n")
-        workload = ["-e", "begin { }", "-c", events(CALLS, 1)]
-        nanoseconds = min(run(tool, workload).reported("ns") for _ in range(3))
+        workload = ["-e", "begin { }", "-c", f"{LOAD} timed {CALLS} 1"]
+        samples = [run(tool, workload) for _ in range(3)]
+        nanoseconds = min(each.reported("controls") * each.reported("ns") for each in samples)
     return nanoseconds * 1e-9
 
 
