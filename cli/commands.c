@@ -112,7 +112,7 @@ static void watch(Repl *repl, const char *argument)
         return;
     }
     if (store && !repl->editor)
-        session_print_map(&app->session, store, 0);
+        session_print_map(&app->session, store, 0, 0);
     if (!store || !repl->editor)
         return;
     Output *output = &app->session.output;

@@ -202,7 +202,7 @@ int run_repl(App *app)
     editor_close(repl.editor);
     while (repl.clauses.count)
         end_input(&repl, repl.clauses.at[0].input);
-    session_print_maps(&app->session);
+    session_print_maps(&app->session, true);
     output_finish(output);
     text_free(&input);
     text_free(&open.closers);

@@ -220,8 +220,8 @@ int app_trace(App *app, Program *program, Epilogue *epilogue, void *context)
         text_add(&output->pending, "\n\n");
     if (epilogue)
         epilogue(app, context);
-    else if (program->config.print_maps_on_exit && app->options.invocation.mode == MODE_TRACE)
-        session_print_maps(session);
+    else if (app->options.invocation.mode == MODE_TRACE)
+        session_print_maps(session, program->config.print_maps_on_exit);
     output_finish(output);
     report_total_losses(run);
     output_flush(output);

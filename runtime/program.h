@@ -40,13 +40,19 @@ typedef struct {
 
 #define EXIT_REQUESTED (1ULL << 32) // above the exit code
 
+// A print and clear that was put off, because too many waited.
+typedef struct {
+    uint64_t is_due, top, divisor;
+} OwedPrint;
+
 // The start of a map's cells. After it come `slots` slots for each CPU, or one slot for all, and
 // then the shared slots.
 typedef struct {
     uint64_t generation; // `clear` starts a new one; each key begins with its own
     uint64_t reaped;     // the runtime has removed all generations before this
     uint64_t spilled;    // there are keys in the overflow
-    uint64_t padding[5];
+    OwedPrint owed;
+    uint64_t padding[2];
     uint64_t counts[8]; // of keys, by generation
 } MapHeader;
 

@@ -183,11 +183,12 @@ void session_drop_map(Session *session, MapStore *store)
     arena_free(store->arena);
 }
 
-void session_print_map(Session *session, MapStore *store, uint64_t top)
+void session_print_map(Session *session, MapStore *store, uint64_t top, uint64_t divisor)
 {
     Arena *arena = arena_new();
     MapView view = map_read(arena, store, store->header->generation);
     view.top = top;
+    view.divisor = divisor;
     output_map(&session->output, arena, &view);
     arena_free(arena);
 }
@@ -197,11 +198,15 @@ static int by_name(const void *a, const void *b)
     return strcmp((*(MapStore *const *)a)->plan.name, (*(MapStore *const *)b)->plan.name);
 }
 
-void session_print_maps(Session *session)
+void session_print_maps(Session *session, bool all)
 {
     SORT(session->maps, by_name);
-    EACH (store, session->maps)
-        if (*(*store)->plan.name == '@')
-            session_print_map(session, *store, 0);
+    EACH (store, session->maps) {
+        OwedPrint owed = (*store)->header->owed;
+        if (all && *(*store)->plan.name == '@')
+            session_print_map(session, *store, 0, 0);
+        else if (owed.is_due)
+            session_print_map(session, *store, owed.top, owed.divisor);
+    }
     report_read_errors(session);
 }

@@ -81,8 +81,9 @@ void session_read_signals(Session *session);
 void session_barrier(Session *session);
 MapStore *session_find_map(const Session *session, const char *name);
 void session_drop_map(Session *session, MapStore *store);
-void session_print_map(Session *session, MapStore *store, uint64_t top);
-void session_print_maps(Session *session);
+void session_print_map(Session *session, MapStore *store, uint64_t top, uint64_t divisor);
+// Without `all`, only those whose last print was put off.
+void session_print_maps(Session *session, bool all);
 
 // run.c
 // Loads and attaches a program, but leaves it dormant. `arena` holds the program and must outlive

@@ -31,6 +31,12 @@ Expr *with_type(Expr *call, const Type *type);
 Value emit_helper(Gen *gen, const Expr *call);
 Expr *check_print_map(Checker *checker, Expr *call);
 void emit_print_map(Gen *gen, const Expr *call);
+Value emit_clear(Gen *gen, const Expr *call);
+
+static inline Map *map_of(const Expr *call)
+{
+    return operand(call, 0)->map;
+}
 // The call's first argument, as a pointer that helpers accept.
 Ref require_typed_pointer(Gen *gen, const Expr *call);
 // Writes the process and program that user addresses belong to. Returns the task's `mm`.

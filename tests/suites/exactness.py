@@ -6,6 +6,7 @@ from pathlib import Path
 
 import generator
 import harness
+import map_orders
 from harness import HOSTS, SEEK, VMS, WORKLOAD, at, expect, interrupt, maps, records, running, sonde, trace
 
 
@@ -183,6 +184,18 @@ def a_stalled_reader_loses_no_count_map_or_exit():
     expect(sum(line["data"]["@n"] for line in lines if line["type"] == "map"), 1500000)
 
 
+@at("host")
+def a_print_that_was_put_off_is_made_before_the_end():
+    """The reader is stalled from the start, so the last prints are all put off."""
+    clause = SEEK + '{ printf("%1000d", 1); @n = count(); print(@n); clear(@n); }'
+    for script in (clause + "end { clear(@n); }", "config = { print_maps_on_exit = false }" + clause):
+        with running("-q", "-f", "json", "-e", script, "-c", f"{WORKLOAD} seek 20000") as process:
+            time.sleep(0.5)
+            lines = records(process.stdout.read())
+        assert any(line.get("kind") == "merged_prints" for line in lines)
+        expect(sum(line["data"].get("@n", 0) for line in lines if line["type"] == "map"), 20000)
+
+
 @at(*HOSTS)
 def a_closed_pipe_or_full_disk_is_an_error():
     assert "No space left" in sonde("-e", "i:ms:1 { print(1); }", "-o", "/dev/full", status=1).stderr
@@ -314,6 +327,11 @@ def ids_are_right_in_a_pid_namespace():
         text=True,
     ).stdout
     expect(output.strip(), "(2, 3, 1, true)")
+
+
+@at(*HOSTS)
+def generated_statements_on_a_map_keep_their_order():
+    map_orders.check(*{"host": (0, 300), "sanitized": (900, 30)}[harness.place])
 
 
 @at("host", "sanitized", *VMS)
