@@ -46,8 +46,8 @@ char *text_finish(Text *text, Arena *arena);
 
 // Returns the file's bytes followed by a NUL, or NULL with errno set (EFBIG past `limit`).
 char *read_file(Arena *arena, const char *path, size_t limit, size_t *size);
-bool is_same_file(const char *path, const char *other);
 char *read_descriptor(Arena *arena, int fd, size_t limit, size_t *size);
+bool is_same_file(const char *path, const char *other);
 bool write_all(int fd, const void *bytes, size_t size);
 
 // Cuts the next line off `*cursor`, in place. Returns NULL after the last.

@@ -39,11 +39,11 @@ void repl_tend(Repl *repl)
 typedef struct {
     Text closers;
     bool in_comment;
-    const Token *last;
 } Open;
 
 // Returns false if the text does not scan, or a bracket does not match.
-static bool follow_brackets(Arena *arena, const char *text, Syntax syntax, Open *open)
+static bool follow_brackets(Arena *arena, const char *text, Syntax syntax, Open *open,
+                            const Token **last)
 {
     static const char openers[] = "([{", closers[] = ")]}";
     Diagnostics ignored = {.arena = arena};
@@ -52,7 +52,6 @@ static bool follow_brackets(Arena *arena, const char *text, Syntax syntax, Open 
     bool sound =
         tokenize(arena, source_new(arena, "", text, strlen(text)), syntax, &tokens, &ignored);
     open->in_comment = ignored.list.count && strstr(ignored.list.at[0].message, "comment");
-    open->last = NULL;
     EACH (token, tokens) {
         bool is_character = token->kind > 0 && token->kind < 128;
         const char *opener = is_character ? strchr(openers, token->kind) : NULL;
@@ -61,7 +60,7 @@ static bool follow_brackets(Arena *arena, const char *text, Syntax syntax, Open 
         else if (is_character && strchr(closers, token->kind))
             sound &= wanted->length && wanted->bytes[--wanted->length] == token->kind;
         if (token->kind && token->kind != T_COMMENT && token->span.end > token->span.start)
-            open->last = token;
+            *last = token;
     }
     return sound;
 }
@@ -72,10 +71,11 @@ static bool is_unfinished(Repl *repl, Arena *arena, const char *text, Open *open
 {
     Syntax syntax = classify_input(repl->app, text);
     open->closers.length = 0;
-    if (!follow_brackets(arena, text, syntax, open) || !open->last)
+    const Token *last = NULL;
+    if (!follow_brackets(arena, text, syntax, open, &last) || !last)
         return open->in_comment;
-    int kind = open->last->kind;
-    const char *written = span_text(arena, open->last->span);
+    int kind = last->kind;
+    const char *written = span_text(arena, last->span);
     bool is_open_c =
         kind == T_C_TEXT && *written != '#' && !strchr(";})", written[strlen(written) - 1]);
     bool is_closed = kind == ';' || kind == '}' || kind == T_C_TEXT;
@@ -89,7 +89,8 @@ static bool needs_another_line(Repl *repl, const char *text, const char *line, O
     Arena *arena = arena_new();
     bool is_inside = open->in_comment ? !strstr(line, "*/")
                                       : open->closers.length &&
-                                            follow_brackets(arena, line, SYNTAX_STATEMENTS, open) &&
+                                            follow_brackets(arena, line, SYNTAX_STATEMENTS, open,
+                                                            &(const Token *){0}) &&
                                             open->closers.length;
     bool needed = is_inside || is_unfinished(repl, arena, text, open);
     arena_free(arena);

@@ -131,10 +131,15 @@ static void reject_own_process(Gen *gen, Ref task, Block rejected)
     ir_goto_if(gen, ir_isn(gen, LLVMIntEQ, gen_task_id(gen, task, true), getpid()), rejected);
 }
 
+static bool follows_own_children(const Gen *gen)
+{
+    return gen->options->only_below == getpid();
+}
+
 void gen_require_chosen(Gen *gen, Ref task, Block otherwise)
 {
     const GenOptions *options = gen->options;
-    if (options->only_below == getpid())
+    if (follows_own_children(gen))
         reject_own_process(gen, task, otherwise);
     if (options->only_below)
         require_ancestor(gen, task, options->only_below, otherwise);
@@ -158,9 +163,10 @@ void gen_filters(Gen *gen)
     }
     if (gen->site->provider->has_no_event)
         return;
-    if (!child(gen->instance->clause, CLAUSE_ACTION))
+    bool is_filtered = !(gen->instance->needs & NEED_EVERY_TASK);
+    if (!child(gen->instance->clause, CLAUSE_ACTION) && !(is_filtered && follows_own_children(gen)))
         reject_own_process(gen, NULL, leave);
-    if (!(gen->instance->needs & NEED_EVERY_TASK))
+    if (is_filtered)
         gen_require_chosen(gen, NULL, leave);
 }
 

@@ -66,8 +66,7 @@ static Ref load_directly(Gen *gen, Ref address, size_t size)
 
 Ref gen_peek(Gen *gen, Ref address, size_t size, Space space, Span span)
 {
-    Trigger trigger = gen->site->mechanism->trigger;
-    bool runs_once = trigger == TRIGGER_BEGIN || trigger == TRIGGER_END;
+    bool runs_once = is_begin_or_end(gen->site->mechanism->trigger);
     bool direct =
         space != SPACE_USER && !runs_once && feature_present(gen->system, FEATURE_DIRECT_LOADS);
     bool must_notice = gen->fault || (gen->options->reports_faults && span.source);

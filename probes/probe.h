@@ -76,6 +76,11 @@ typedef enum {
     TRIGGER_BENCH,
 } Trigger;
 
+static inline bool is_begin_or_end(Trigger trigger)
+{
+    return trigger == TRIGGER_BEGIN || trigger == TRIGGER_END;
+}
+
 // An iterator runs only when it is read, and visits every object even after exit().
 static inline bool fires_while_live(Trigger trigger)
 {

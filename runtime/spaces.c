@@ -9,7 +9,6 @@
 #include "system/process.h"
 
 enum {
-
     FEW_IMAGES = 1000,
     // A script can move a stack from one map to another while a sweep reads them.
     SWEEPS_TO_FORGET = 2,

@@ -18,7 +18,6 @@ typedef VEC(StackFrame) StackFrames;
 typedef struct {
     System *system;
     Spaces *spaces;
-
     uint64_t clock_offsets[16]; // from each clock to the time of day
 } Symbolizer;
 

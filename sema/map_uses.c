@@ -10,8 +10,7 @@ typedef struct {
 
 static bool runs_alone(const Instance *instance)
 {
-    Trigger trigger = instance->sites.at[0]->mechanism->trigger;
-    return trigger == TRIGGER_BEGIN || trigger == TRIGGER_END;
+    return is_begin_or_end(instance->sites.at[0]->mechanism->trigger);
 }
 
 static bool encloses(const Branch *outer, const Branch *inner)

@@ -32,7 +32,7 @@ static bool is_wanted(const Resolver *resolver, const Site *site)
 {
     Trigger trigger = site->mechanism->trigger;
     Mode mode = resolver->workspace->invocation->mode;
-    if (trigger == TRIGGER_BEGIN || trigger == TRIGGER_END || mode == MODE_LIST)
+    if (is_begin_or_end(trigger) || mode == MODE_LIST)
         return true;
     if ((trigger == TRIGGER_TEST) != (mode == MODE_TEST) ||
         (trigger == TRIGGER_BENCH) != (mode == MODE_BENCH))

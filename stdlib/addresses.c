@@ -84,9 +84,9 @@ static void emit_ksym(Gen *gen, Ref destination, const Expr *call)
 
 static Expr *check_usym(Checker *checker, Expr *call)
 {
-    Type type = *type_opaque(checker->arena, "usym", sizeof(StackHeader) + 8);
-    type.space = SPACE_USER;
-    return with_type(call, arena_copy(checker->arena, &type, sizeof type));
+    Type *type = type_opaque(checker->arena, "usym", sizeof(StackHeader) + 8);
+    type->space = SPACE_USER;
+    return with_type(call, type);
 }
 
 static void emit_usym(Gen *gen, Ref destination, const Expr *call)

@@ -60,8 +60,7 @@ static Ref owed_print(Gen *gen, const MapPlan *plan, size_t offset)
 // A clause that runs once ends only so many generations, and the reader cannot keep up with it.
 static Ref is_backed_up(Gen *gen, const MapPlan *plan)
 {
-    Trigger trigger = gen->site->mechanism->trigger;
-    if (trigger == TRIGGER_BEGIN || trigger == TRIGGER_END)
+    if (is_begin_or_end(gen->site->mechanism->trigger))
         return ir_nonzero(gen, word(gen, 0));
     Ref waiting =
         ir_op(gen, LLVMSub, map_generation(gen, plan),

@@ -86,9 +86,8 @@ static Value emit_name_of_site(Gen *gen, const Expr *call)
 
 static Expr *check_probetype(Checker *checker, Expr *call)
 {
-    Trigger trigger = checker->site->mechanism->trigger;
     return expr_string(checker,
-                       trigger == TRIGGER_BEGIN || trigger == TRIGGER_END
+                       is_begin_or_end(checker->site->mechanism->trigger)
                            ? "special"
                            : checker->site->provider->name,
                        call->span);
