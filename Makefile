@@ -17,9 +17,11 @@ LIBRARY := $(filter-out $(BUILD)/cli/main.o,$(OBJECTS))
 LLVM_PARTS := bpfcodegen bpfasmparser bpfdisassembler passes analysis
 LLVM_BIN := $(shell $(LLVM_CONFIG) --bindir 2>/dev/null)
 CLANG ?= $(LLVM_BIN)/clang
+# Loaded on first use, by this name.
+ZYDIS := $(shell objdump -p $$($(CC) -print-file-name=libZydis.so) 2>/dev/null | sed -n 's/^ *SONAME *//p')
 PREPROCESS := -std=gnu11 -D_GNU_SOURCE -iquote . -iquote $(BUILD)/gen \
 	-isystem $(shell $(LLVM_CONFIG) --includedir 2>/dev/null) \
-	-DSONDE_VERSION='"$(VERSION)"' -DCLANG_PROGRAM='"$(CLANG)"' $(CPPFLAGS)
+	-DSONDE_VERSION='"$(VERSION)"' -DCLANG_PROGRAM='"$(CLANG)"' -DZYDIS_LIBRARY='"$(ZYDIS)"' $(CPPFLAGS)
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wno-missing-field-initializers
 COMPILE = $(CC) $(PREPROCESS) $(WARNINGS) $(CFLAGS) -MMD -MP
 LLVM_LIBS = $(shell $(LLVM_CONFIG) --link-$(LLVM_LINK) --ldflags --libs --system-libs $(LLVM_PARTS) \
@@ -27,7 +29,7 @@ LLVM_LIBS = $(shell $(LLVM_CONFIG) --link-$(LLVM_LINK) --ldflags --libs --system
 CXX_RUNTIME := $(if $(filter static,$(LLVM_LINK)),-l:libstdc++.a -static-libgcc,-lstdc++)
 # A position-independent LLVM has 200,000 relocations to apply at every start.
 LINK = $(CC) $(CFLAGS) -no-pie -Wl,--gc-sections,--as-needed $(LDFLAGS)
-LIBS = $(LLVM_LIBS) $(CXX_RUNTIME) -lbpf -ldw -lelf -ledit -lm
+LIBS = $(LLVM_LIBS) $(CXX_RUNTIME) -liberty -lbpf -ldw -lelf -ledit -lm
 
 .DELETE_ON_ERROR:
 .PHONY: all clean

@@ -13,9 +13,12 @@ Source *source_new(Arena *arena, const char *name, const char *text, size_t leng
     size_t from = length >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0;
     char *clean = arena_alloc(arena, length + 1);
     size_t kept = 0;
-    for (size_t i = from; i < length; i++)
-        if (text[i] != '\r' || i + 1 == length || text[i + 1] != '\n')
+    for (size_t i = from; i < length; i++) {
+        if (text[i] != '\r')
             clean[kept++] = text[i];
+        else if (i + 1 == length || text[i + 1] != '\n')
+            clean[kept++] = '\n';
+    }
     return NEW(arena, Source, arena_strdup(arena, name), clean, kept);
 }
 

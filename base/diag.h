@@ -34,7 +34,7 @@ typedef struct {
     size_t errors;
 } Diagnostics;
 
-// Drops a byte order mark and the carriage returns of CRLF line ends.
+// Drops a byte order mark, and ends every line with a line feed alone.
 Source *source_new(Arena *arena, const char *name, const char *text, size_t length);
 // Reads a script, from standard input for "-". NULL after an error.
 Source *source_read(Arena *arena, const char *path, Diagnostics *diagnostics);

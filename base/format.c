@@ -1,5 +1,6 @@
 #include "base/format.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -59,11 +60,26 @@ static const char *read_conversion(Arena *arena, const char **cursor, FormatPiec
     return NULL;
 }
 
+// A percent sign stands for itself where nothing like a conversion follows, as in "5% busy" or
+// "5%\n". Only `% d` and the like, with the letter ending its word, have a space for a flag.
+static bool starts_conversion(const char *text)
+{
+    if (*text != '%' || text[1] == '%')
+        return false;
+    if (text[1] != ' ')
+        return isalnum((unsigned char)text[1]) || (text[1] && strchr("-+#*", text[1])) ||
+               (text[1] == '.' && isalnum((unsigned char)text[2]));
+
+    const char *letter = text + 1 + strspn(text + 1, " -+#.0123456789");
+    letter += strspn(letter, "hljzt");
+    return *letter && strchr("diuoxXcsp", *letter) && !isalpha((unsigned char)letter[1]);
+}
+
 const char *format_parse(Arena *arena, const char *text, Format *format)
 {
     while (*text) {
         Text literal = {0};
-        for (; *text && (*text != '%' || text[1] == '%'); text += *text == '%' ? 2 : 1)
+        for (; *text && !starts_conversion(text); text += starts_with(text, "%%") ? 2 : 1)
             text_char(&literal, *text);
         FormatPiece piece = {.literal_length = literal.length};
         piece.literal = text_finish(&literal, arena);

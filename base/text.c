@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -120,7 +121,9 @@ bool write_all(int fd, const void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {
         ssize_t wrote = write(fd, (const char *)bytes + done, size - done);
-        if (wrote < 0 && errno != EINTR)
+        if (wrote < 0 && errno == EAGAIN) // whoever shares the descriptor has made it non-blocking
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        else if (wrote < 0 && errno != EINTR)
             return false;
         done += MAX(wrote, 0);
     }

@@ -107,7 +107,11 @@ static bool find_field(const Type *type, const char *name, Field *found, int dep
             *found = *field;
             return true;
         }
-        if (same(field->name, "") && depth && find_field(field->type, name, found, depth - 1)) {
+    }
+    EACH (field, type->fields) {
+        if (!same(field->name, "") || field->offset_in_vtable || !depth)
+            continue;
+        if (find_field(field->type, name, found, depth - 1)) {
             found->offset += field->offset;
             return true;
         }
@@ -133,6 +137,28 @@ static void field_names(Arena *arena, const Type *type, Strings *names, int dept
 void type_field_names(Arena *arena, const Type *type, Strings *names)
 {
     field_names(arena, type, names, DEEPEST_TYPE);
+}
+
+static bool has_data_in(const Type *type, int64_t from, int64_t to, int depth)
+{
+    if (to <= 0 || from >= type->size)
+        return false;
+    if (type->kind != TY_STRUCT || !depth)
+        return true;
+    // The variants of a Rust enum are not among its fields.
+    if (!type_fields(type)->count)
+        return type->size > 1 || type->passing == PASS_UNKNOWN;
+
+    EACH (field, type->fields)
+        if (field->offset_in_vtable ||
+            has_data_in(field->type, from - field->offset, to - field->offset, depth - 1))
+            return true;
+    return false;
+}
+
+bool type_is_padding(const Type *type, size_t offset, size_t size)
+{
+    return !has_data_in(type, (int64_t)offset, (int64_t)(offset + size), DEEPEST_TYPE);
 }
 
 const char *type_enumerator_name(const Type *type, uint64_t value)

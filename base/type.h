@@ -29,6 +29,9 @@ typedef enum {
 typedef enum { SPACE_ANY, SPACE_KERNEL, SPACE_USER } Space;
 typedef enum { STACK_BPFTRACE, STACK_PERF, STACK_RAW, STACK_BUILD_ID } StackMode;
 
+// C++ passes a class that cannot be copied bit by bit as a hidden pointer.
+typedef enum { PASS_BY_VALUE, PASS_BY_REFERENCE, PASS_UNKNOWN } Passing;
+
 typedef struct Type Type;
 
 typedef struct {
@@ -36,6 +39,9 @@ typedef struct {
     const Type *type;
     uint32_t offset;
     uint8_t bit_offset, bit_width; // of a bit-field, from the byte at `offset`
+    // A virtual base has no fixed offset. Its offset is this many bytes before the address that
+    // the object's first word holds.
+    uint32_t offset_in_vtable;
 } Field;
 
 typedef VEC(Field) Fields;
@@ -60,6 +66,7 @@ struct Type {
     bool never_negative;  // a literal, which suits a signed and an unsigned partner alike
     bool from_script;     // a string that can only hold the script's own text
     bool acts_as_integer; // a pointer in a register that scripts expect to be a number
+    bool has_total;       // a histogram whose last word is the sum of its values
     bool is_unwound;      // a stack that holds raw memory for the runtime to unwind
     Space space;          // of a pointer's target, or of a stack's or symbol's addresses
     StackMode stack_mode;
@@ -67,6 +74,11 @@ struct Type {
     const Type *target; // pointee, element, result, or the integer that an aggregate takes in
     Fields fields;      // members or parameters; read them through type_fields()
     VEC(Enumerator) enumerators;
+
+    // What calling conventions ask. In a struct, these are known once its fields are.
+    uint32_t alignment; // if more than its parts need
+    Passing passing;
+    bool is_complex, is_vector;
 
     int64_t parameters[3]; // of an aggregate
     uint32_t max_words;    // bit N: word N of an aggregate merges by maximum, not by sum
@@ -78,7 +90,11 @@ struct Type {
 
 #define CANNOT_MERGE UINT32_MAX // as max_words: all CPUs must share one value
 
-// The start of a stack value. `image` tells apart the programs that one process has run.
+// The start of a stack or symbol value. The low bits of `image` tell apart the programs that one
+// process has run. Above them is an epoch, which moves on whenever code may be put where other code
+// has been: a library in a process, or a module in the kernel.
+enum { EPOCH_SHIFT = 48 };
+
 typedef struct {
     uint32_t bytes, pid;
     uint64_t image;
@@ -105,9 +121,12 @@ Type *type_opaque(Arena *arena, const char *name, size_t size);
 Type *type_tuple(Arena *arena, Fields fields);
 
 const Fields *type_fields(const Type *type);
-// Looks through anonymous members too; the offset is from the start of `type`.
+// Looks through anonymous members and bases too, but not virtual ones. The offset is from the start
+// of `type`.
 bool type_find_field(const Type *type, const char *name, Field *found);
 void type_field_names(Arena *arena, const Type *type, Strings *names);
+// Whether no member has any of these bytes.
+bool type_is_padding(const Type *type, size_t offset, size_t size);
 const char *type_enumerator_name(const Type *type, uint64_t value);
 
 // Held in a register rather than in memory.

@@ -257,6 +257,7 @@ static void take_operands(Arena *arena, Options *options, char **words)
 static bool is_consistent(Options *options, Diagnostics *diagnostics)
 {
     options->invocation.has_child = options->command;
+    options->invocation.serves_metrics = options->metrics;
     if (options->command && options->invocation.pid)
         return diag_error(diagnostics, NOWHERE, "-c and -p cannot be used together");
     if (options->follow && !options->command && !options->invocation.pid)

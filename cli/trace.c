@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -89,6 +88,11 @@ bool app_open_session(App *app)
         return diag_error(
             &app->diagnostics, NOWHERE,
             "tracing needs root, or the capabilities CAP_BPF and CAP_PERFMON; try sudo");
+    if (!kernel_is_recent_enough(app->system))
+        return diag_error(
+            &app->diagnostics, NOWHERE,
+            "this kernel is too old: sonde needs Linux 6.1, or a backport of its BPF");
+
     Session *session = &app->session;
     *session = (Session){app->arena,
                          app->system,
@@ -105,11 +109,7 @@ bool app_open_session(App *app)
         app->style,
         STDOUT_FILENO,
         .buffering = options->buffering};
-    // The orphans of a followed command come to sonde, and so remain its descendants.
-    if (options->follow)
-        generation->only_below =
-            options->command && !prctl(PR_SET_CHILD_SUBREAPER, 1) ? getpid() : session->pid;
-    session->follows = options->follow;
+    session->follows = generation->follows = options->follow;
     bool opened =
         session_open(session) && (!options->command || child_spawn(session, options->command));
     raise_descriptor_limit();
@@ -179,7 +179,7 @@ static bool keep_running(App *app, Run *run)
     session_drain(session);
     notify_ready();
     if (!run->state->exit_request)
-        child_release(&session->child);
+        release_command(run);
     session->wake_time = options->duration ? system_clock(CLOCK_MONOTONIC) + options->duration : 0;
     bool waits_anyway = options->command || options->metrics;
     while (!session->stopping && !run->state->exit_request && (waits_anyway || !run_is_over(run)) &&
@@ -215,6 +215,7 @@ int app_trace(App *app, Program *program, Epilogue *epilogue, void *context)
     if (app->options.dry_run)
         return 0;
     bool passed = keep_running(app, run);
+    child_report_death(session);
     run_stop(run);
     if (!output->format->is_for_machines)
         text_add(&output->pending, "\n\n");

@@ -105,6 +105,23 @@ static void limit_size(Gen *gen, const Unit *unit)
                    limit);
 }
 
+// The runtime holds this against the samples that were due.
+static int count_runs(Gen *gen)
+{
+    int storage = gen_storage(gen, (Storage){.name = "runs",
+                                             .type = BPF_MAP_TYPE_PERCPU_ARRAY,
+                                             .key_size = 4,
+                                             .value_size = 8,
+                                             .entries = 1,
+                                             .per_load = true});
+    Ref key = ir_cell(gen, word(gen, 0));
+    Ref runs = ir_pointer(gen, HELPER(gen, map_lookup_elem, storage_map(gen, storage), key));
+    Block after = ir_if(gen, ir_nonzero(gen, runs));
+    ir_store(gen, runs, 0, ir_opn(gen, LLVMAdd, ir_load(gen, runs, 0), 1));
+    ir_end(gen, after);
+    return storage;
+}
+
 static void gen_program(Gen *gen, Unit *unit, bool is_entry)
 {
     Frame frame;
@@ -114,6 +131,9 @@ static void gen_program(Gen *gen, Unit *unit, bool is_entry)
     frame.last_iteration = ir_block(gen);
     Ref result = ir_cell(gen, word(gen, mechanism->filters_perf));
     Block done = ir_block(gen), body = ir_block(gen);
+    gen->roles = is_entry ? TRACKING_ROLES : RETURNING_ROLES;
+    if (mechanism->program_type == BPF_PROG_TYPE_PERF_EVENT)
+        unit->run_counter = count_runs(gen);
     // An entry is recorded even before the probes are live, since its return may come after.
     Ref entering =
         mechanism->is_session
@@ -175,7 +195,8 @@ void gen_instance(Gen *gen, Instance *instance)
                  instance->clause_index,
                  child(instance->clause, CLAUSE_PROBES)->span,
                  instance->clause->span,
-                 .hit_counter = -1};
+                 .hit_counter = -1,
+                 .run_counter = NO_STORAGE};
     if (instance->needs & NEED_ENTRY && !mechanism->is_session) {
         unit.entry_function = program_name(gen, "_entry");
         gen_program(gen, &unit, true);

@@ -11,7 +11,7 @@ static void assign_cookies(Gen *gen)
             bool shows_label = site->label && !child((*instance)->clause, CLAUSE_ACTION);
             site->cookie = names_intern(names, site->probe) |
                            (uint64_t)names_intern(names, shows_label ? site->label : site->function)
-                               << 32;
+                               << COOKIE_NAME_BITS;
         }
     }
 }

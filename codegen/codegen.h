@@ -10,7 +10,7 @@ typedef struct {
     Names *names;
     uint64_t seed;      // of key digests; programs that share maps must share it
     pid_t only_process; // -p
-    pid_t only_below;   // --follow: descendants of this process
+    bool follows;
     const char *cgroup;
     uint64_t max_events;
     bool reports_faults; // -k

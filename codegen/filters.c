@@ -17,22 +17,33 @@ Ref gen_cookie(Gen *gen)
         return ir_load(gen, home_address(gen, gen->cookie), 0);
     gen->instance->uses_cookie = true;
     if (mechanism->cookie == COOKIE_FROM_LINK)
-        return HELPER(gen, get_attach_cookie, gen->frame->context);
+        return ir_wrap(gen, HELPER(gen, get_attach_cookie, gen->frame->context), COOKIE_ROLES_SHIFT,
+                       false);
     return ir_as_number(gen, ir_symbol(gen, COOKIE_SYMBOL));
+}
+
+Ref gen_site_name(Gen *gen, bool of_function)
+{
+    Ref cookie = ir_opn(gen, LLVMLShr, gen_cookie(gen), of_function ? COOKIE_NAME_BITS : 0);
+    return ir_wrap(gen, cookie, COOKIE_NAME_BITS, false);
+}
+
+Ref gen_pid_number(Gen *gen, Ref pid, Ref level)
+{
+    const Type *upid = kernel_core_type(gen->system, "struct upid");
+    Ref numbers = ir_opn(gen, LLVMAdd, pid, kernel_offset(gen->system, "struct pid", "numbers"));
+    return ir_op(gen, LLVMAdd, numbers, ir_opn(gen, LLVMMul, level, upid ? upid->size : 0));
 }
 
 // The helper for this answers only for tasks of the very same namespace, not of those below it.
 static Ref id_in_namespace(Gen *gen, Ref task, uint64_t namespace)
 {
-    const Type *upid = kernel_core_type(gen->system, "struct upid");
     Ref pid = gen_kernel_member(gen, task, "struct task_struct", "thread_pid", 8),
         id = ir_cell(gen, word(gen, 0));
     Ref levels = gen_kernel_member(gen, pid, "struct pid", "level", 4);
-    Ref numbers = ir_opn(gen, LLVMAdd, pid, kernel_offset(gen->system, "struct pid", "numbers"));
     Loop loop = ir_loop(gen, DEEPEST_NAMESPACE);
     ir_goto_if(gen, ir_is(gen, LLVMIntUGT, loop.index, levels), loop.done);
-    Ref number =
-        ir_op(gen, LLVMAdd, numbers, ir_opn(gen, LLVMMul, loop.index, upid ? upid->size : 0));
+    Ref number = gen_pid_number(gen, pid, loop.index);
     Ref owner = gen_kernel_member(gen, number, "struct upid", "ns", 8);
     Block next =
         ir_if(gen, ir_isn(gen, LLVMIntEQ,
@@ -85,23 +96,7 @@ static void select_syscall(Gen *gen, Ref number)
                gen->frame->leave);
 }
 
-// For all of these, a NULL task is the current one.
-static void require_ancestor(Gen *gen, Ref first, pid_t ancestor, Block otherwise)
-{
-    Ref task = ir_cell(gen, first ? first : HELPER0(gen, get_current_task));
-    Block found = ir_block(gen);
-    Loop loop = ir_loop(gen, MOST_ANCESTORS);
-    Ref id = gen_task_id(gen, ir_load(gen, task, 0), true);
-    ir_goto_if(gen, ir_isn(gen, LLVMIntEQ, id, ancestor), found);
-    ir_goto_if(gen, ir_isn(gen, LLVMIntULE, id, 1), loop.done);
-    ir_store(gen, task, 0,
-             gen_kernel_member(gen, ir_load(gen, task, 0), "struct task_struct", "real_parent", 8));
-    ir_end_loop(gen, &loop);
-    LLVMBuildBr(gen->builder, otherwise);
-    ir_enter(gen, found);
-}
-
-// A cgroup's id is the inode of its folder.
+// A cgroup's id is the inode of its folder. Here and below, a NULL task is the current one.
 static Ref is_under_cgroup(Gen *gen, Ref task, const char *path)
 {
     int chosen = gen_shared_storage(
@@ -131,19 +126,12 @@ static void reject_own_process(Gen *gen, Ref task, Block rejected)
     ir_goto_if(gen, ir_isn(gen, LLVMIntEQ, gen_task_id(gen, task, true), getpid()), rejected);
 }
 
-static bool follows_own_children(const Gen *gen)
-{
-    return gen->options->only_below == getpid();
-}
-
 void gen_require_chosen(Gen *gen, Ref task, Block otherwise)
 {
     const GenOptions *options = gen->options;
-    if (follows_own_children(gen))
-        reject_own_process(gen, task, otherwise);
-    if (options->only_below)
-        require_ancestor(gen, task, options->only_below, otherwise);
-    else if (options->only_process && (task || !gen->site->provider->binds_to_process))
+    if (options->follows)
+        ir_goto_if(gen, ir_not(gen, gen_is_followed(gen, task)), otherwise);
+    else if (options->only_process && (task || !gen->site->mechanism->binds_to_process))
         ir_goto_if(gen, ir_isn(gen, LLVMIntNE, gen_task_id(gen, task, true), options->only_process),
                    otherwise);
     if (options->cgroup)
@@ -163,10 +151,9 @@ void gen_filters(Gen *gen)
     }
     if (gen->site->provider->has_no_event)
         return;
-    bool is_filtered = !(gen->instance->needs & NEED_EVERY_TASK);
-    if (!child(gen->instance->clause, CLAUSE_ACTION) && !(is_filtered && follows_own_children(gen)))
+    if (!child(gen->instance->clause, CLAUSE_ACTION))
         reject_own_process(gen, NULL, leave);
-    if (is_filtered)
+    if (!(gen->instance->needs & NEED_EVERY_TASK))
         gen_require_chosen(gen, NULL, leave);
 }
 

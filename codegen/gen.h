@@ -59,6 +59,7 @@ struct Gen {
 
     Instance *instance;
     const Site *site; // the first, which stands for all
+    unsigned roles;   // of the points at which the program in hand runs
     Frame *frame;
     size_t scratch_used, scratch_size;
     int scratch_storage, repeats;
@@ -71,6 +72,7 @@ struct Gen {
 
 // ir.c: every integer is a 64-bit word, and a condition is one bit.
 Ref word(Gen *gen, uint64_t number);
+Ref ir_bool(Gen *gen, bool value);
 Ref ir_op(Gen *gen, LLVMOpcode op, Ref a, Ref b);
 Ref ir_opn(Gen *gen, LLVMOpcode op, Ref a, uint64_t b);
 Ref ir_is(Gen *gen, LLVMIntPredicate relation, Ref a, Ref b);
@@ -104,6 +106,8 @@ Ref ir_call(Gen *gen, Ref callee, size_t count, Ref *arguments);
 Ref ir_helper(Gen *gen, enum bpf_func_id helper, size_t count, Ref *arguments);
 Ref ir_function(Gen *gen, const char *name, size_t parameters);
 Ref ir_cell(Gen *gen, Ref initial);
+// Words on the stack, side by side.
+Ref ir_cells(Gen *gen, size_t count);
 Block ir_block(Gen *gen);
 void ir_enter(Gen *gen, Block block);
 // These leave the builder in a new block.
@@ -234,13 +238,38 @@ void gen_each_entry(Gen *gen, const Map *map, Ref generation, Visit *visit, cons
 Value gen_parameter(Gen *gen, const Parameter *parameter, Span span);
 // One word of the context, with its type as the verifier sees it.
 Ref gen_context_word(Gen *gen, size_t offset, size_t size);
+// The same as gen_parameter, but from where it is now, even if that is the function's entry.
+Value gen_locate(Gen *gen, const Parameter *parameter, Span span);
+// A return probe may run just before the return instruction, but scripts see the registers as they
+// are after it. `value` is what the register at `offset` holds now.
+Ref gen_as_after_return(Gen *gen, size_t offset, Ref value);
 void gen_fetches(Gen *gen);
+
+// calls.c
+// Whether the point that fired has any of these roles.
+Ref gen_has_role(Gen *gen, unsigned roles);
+// Whether the return instruction is yet to run; NULL in a probe where that is never so.
+Ref gen_is_before_return(Gen *gen);
 Ref gen_session_call(Gen *gen, const char *name);
 void gen_save_entry(Gen *gen);
 void gen_restore_entry(Gen *gen);
 
+// watchers.c
+// Whether --follow keeps the task, which is NULL for the current one.
+Ref gen_is_followed(Gen *gen, Ref task);
+// The kernel's struct for sonde's PID namespace.
+Ref gen_own_pid_namespace(Gen *gen);
+// These write the StackHeader that says whose addresses follow it. The second returns the task's
+// `mm`.
+void gen_kernel_header(Gen *gen, Ref header);
+Ref gen_user_header(Gen *gen, Ref header);
+
 // filters.c
 Ref gen_cookie(Gen *gen);
+// The number of the site's `func`, or else of its `probe`.
+Ref gen_site_name(Gen *gen, bool of_function);
+// The address of the `struct upid` that a `struct pid` has at a level of namespaces.
+Ref gen_pid_number(Gen *gen, Ref pid, Ref level);
 // The id of the current thread or process, or of `task`, in sonde's PID namespace.
 Ref gen_task_id(Gen *gen, Ref task, bool of_process);
 // Goes on if -p, --follow and --cgroup keep the task, which is NULL for the current one.

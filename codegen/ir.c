@@ -6,6 +6,11 @@ Ref word(Gen *gen, uint64_t number)
     return LLVMConstInt(gen->word, number, false);
 }
 
+Ref ir_bool(Gen *gen, bool value)
+{
+    return LLVMConstInt(LLVMInt1TypeInContext(gen->llvm), value, false);
+}
+
 Ref ir_op(Gen *gen, LLVMOpcode op, Ref a, Ref b)
 {
     return LLVMBuildBinOp(gen->builder, op, a, b, "");
@@ -223,6 +228,13 @@ Ref ir_cell(Gen *gen, Ref initial)
     if (initial)
         ir_store(gen, cell, 0, initial);
     return cell;
+}
+
+Ref ir_cells(Gen *gen, size_t count)
+{
+    Ref cells = ir_cell(gen, NULL);
+    LLVMSetOperand(cells, 0, word(gen, count));
+    return cells;
 }
 
 Block ir_block(Gen *gen)

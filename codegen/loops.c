@@ -16,10 +16,8 @@ static void begin_body(Gen *gen, Body *body, unsigned parameters)
 {
     Ref scratch = gen_scratch(gen);
     Frame *outer = gen->frame;
-    if (!outer->environment) {
-        outer->environment = ir_cell(gen, NULL);
-        LLVMSetOperand(outer->environment, 0, word(gen, 2));
-    }
+    if (!outer->environment)
+        outer->environment = ir_cells(gen, 2);
     body->environment = outer->environment;
     ir_store(gen, body->environment, 0, outer->context);
     ir_store(gen, body->environment, 8, scratch);

@@ -127,6 +127,7 @@ const MapPlan *map_plan(Gen *gen, const Map *map)
         !map->key ? 0 : (map->capacity ? map->capacity : gen->program->config.max_map_keys);
     plan->has_generations = map->needs_generations || interactive;
     plan->has_digest = map->key && (type_is_wide(map->key) || key_size > NARROW_SIZE);
+    plan->is_additive = !map->is_overwritten;
     plan->is_observed = map->uses & (USE_READ | USE_COUNT) || interactive;
     plan->hash_key_size = (plan->has_generations ? 8 : 0) + (plan->has_digest ? 16 : key_size);
     plan->value_size = MAX(type_slot_size(map->value), 8);

@@ -63,9 +63,11 @@ void record_put(Gen *gen, Record *record, size_t index, const Expr *value)
         return;
     Ref used = gen_copy(gen, ir_index(gen, record->memory, record->size), gen_slot(gen, value),
                         field->type);
-    Ref padded = ir_opn(gen, LLVMAnd, ir_opn(gen, LLVMAdd, used, 7), ~7ULL);
-    record->size =
-        ir_op(gen, LLVMAdd, record->size, ir_bounded(gen, padded, type_slot_size(field->type)));
+
+    // Masking first and bounding second makes the verifiers of Linux 6.17 and 6.18 warn.
+    Ref bounded = ir_bounded(gen, used, type_slot_size(field->type));
+    Ref padded = ir_opn(gen, LLVMAnd, ir_opn(gen, LLVMAdd, bounded, 7), ~7ULL);
+    record->size = ir_op(gen, LLVMAdd, record->size, padded);
 }
 
 void record_put_word(Gen *gen, const Record *record, size_t field, Ref value)

@@ -1,5 +1,7 @@
 #include "lexer/scan.h"
 
+#include <stdlib.h>
+
 #include <ctype.h>
 
 #include "grammar.h"
@@ -184,4 +186,24 @@ bool scan_expects_operand(const Scan *scan)
         return !scan->depth;
     return kind != T_NAME && kind != T_INTEGER && kind != T_VARIABLE && kind != T_POSITIONAL &&
            kind != T_REGISTER && kind != T_MAP && kind != ']';
+}
+
+// Text that was pasted from a web page has characters that look just like the right ones.
+void scan_fail_at_character(Scan *scan, const char *bytes)
+{
+    wchar_t character = 0;
+    if (mbtowc(&character, bytes, strlen(bytes)) < 2) {
+        scan_fail(scan, "this character cannot stand here");
+        return;
+    }
+
+    const char *name = "";
+    if (character == 0xa0 || character == 0x202f)
+        name = " (a no-break space)";
+    else if (character >= 0x2018 && character <= 0x201f)
+        name = " (a curly quote)";
+    else if (character >= 0x2010 && character <= 0x2015)
+        name = " (a dash)";
+    scan_fail(scan, arena_printf(scan->arena, "the character U+%04X%s cannot stand here",
+                                 (unsigned)character, name));
 }

@@ -20,6 +20,7 @@ typedef struct {
 
 Token *scan_add(Scan *scan, int kind);
 void scan_fail(Scan *scan, const char *message);
+void scan_fail_at_character(Scan *scan, const char *bytes);
 void scan_word(Scan *scan);
 void scan_integer(Scan *scan);
 void scan_string(Scan *scan);

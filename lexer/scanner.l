@@ -115,7 +115,7 @@ REST     [^ \t\r\f\v\n,;{"\\\0]|{STRING}
                                           return 0; }
 }
 
-<*>[\xc0-\xff][\x80-\xbf]*|.|\n         scan_fail(yyextra, "this character cannot stand here");
+<*>[\xc0-\xff][\x80-\xbf]*|.|\n         scan_fail_at_character(yyextra, yytext);
 
 %%
 

@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "system/process.h"
-
 enum { MOST_LEFT_TO_KERNEL = 8 };
 
 int attacher_keep(Attacher *attacher, int fd)
@@ -42,44 +40,3 @@ int attach_perf_event(Attacher *attacher, int program, struct perf_event_attr at
     close(event); // the link holds it
     return attacher_keep(attacher, link);
 }
-
-int attach_sampling(Attacher *attacher, int program, const PerfEvent *event, pid_t pid)
-{
-    struct perf_event_attr attr = event->attr;
-    attr.inherit = attr.inherit_thread = pid != 0;
-    Pids threads = pid ? process_threads(attacher->arena, pid) : (Pids){0};
-    size_t places = pid ? threads.count : (size_t)system_cpus(attacher->system),
-           before = attacher->links.count;
-    int error = -ESRCH;
-    for (size_t i = 0; i < places; i++) {
-        if (!pid && !perf_event_covers(event, (int)i))
-            continue;
-        error = attach_perf_event(attacher, program, attr, pid ? threads.at[i] : -1,
-                                  pid ? -1 : (int)i, 0);
-        // A CPU may be offline, and a thread may have ended.
-        if (error && error != -ENODEV && error != -ESRCH)
-            break;
-        error = attacher->links.count > before ? 0 : error;
-    }
-    if (error)
-        attacher->failure = perf_explain(&attr, -error);
-    return error;
-}
-
-static int attach_sampling_site(Attacher *attacher, int program, Site *const *sites,
-                                size_t count UNUSED)
-{
-    const PerfEvent *event = sites[0]->detail;
-    bool watches_child =
-        event->attr.type == PERF_TYPE_BREAKPOINT && (int64_t)event->attr.bp_addr >= 0;
-    return attach_sampling(attacher, program, event,
-                           watches_child && attacher->child ? attacher->child : attacher->pid);
-}
-
-// Inherited events lose their cookie, so each site has a program of its own.
-const Mechanism sampling_mechanism = {
-    .program_type = BPF_PROG_TYPE_PERF_EVENT,
-    .exclusion = EXCLUDES_TRACING,
-    .has_registers = true,
-    .attach = attach_sampling_site,
-};

@@ -67,34 +67,13 @@ static void find_pmu(Finder *finder)
 }
 
 const Provider software_provider = {
-    "software",
-    "s",
-    "software:EVENT[:PERIOD]",
-    1,
-    2,
-    .is_listed = true,
-    .binds_to_process = true,
-    .find = find_named,
+    "software", "s", "software:EVENT[:PERIOD]", 1, 2, .is_listed = true, .find = find_named,
 };
 
 const Provider hardware_provider = {
-    "hardware",
-    "h",
-    "hardware:EVENT[:PERIOD]",
-    1,
-    2,
-    .is_listed = true,
-    .binds_to_process = true,
-    .find = find_named,
+    "hardware", "h", "hardware:EVENT[:PERIOD]", 1, 2, .is_listed = true, .find = find_named,
 };
 
 const Provider pmu_provider = {
-    "pmu",
-    "",
-    "pmu:NAME/TERMS/[:PERIOD]",
-    1,
-    2,
-    .is_listed = true,
-    .binds_to_process = true,
-    .find = find_pmu,
+    "pmu", "", "pmu:NAME/TERMS/[:PERIOD]", 1, 2, .is_listed = true, .find = find_pmu,
 };

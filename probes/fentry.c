@@ -26,7 +26,7 @@ Parameters trampoline_parameters(Arena *arena, const Type *function, size_t skip
     return parameters;
 }
 
-static size_t argument_words(const Type *function)
+size_t trampoline_words(const Type *function)
 {
     size_t words = 0;
     EACH (field, function->fields)
@@ -36,16 +36,14 @@ static size_t argument_words(const Type *function)
 
 Parameter trampoline_result(Arena *arena, const Type *function)
 {
-    Piece piece = piece_of_context(arena, 8 * (int)argument_words(function), 8);
-    if (function->target->kind == TY_VOID)
-        piece.steps.at[0] = (Step){STEP_CONSTANT, 8, 0};
+    Piece piece = piece_of_context(arena, 8 * (int)trampoline_words(function), 8);
     return parameter_of(arena, "retval", function->target, piece);
 }
 
 bool trampoline_supports(const Type *function)
 {
     return function && !function->is_variadic && function->target->kind != TY_STRUCT &&
-           argument_words(function) <= host_arch.argument_count;
+           trampoline_words(function) <= host_arch.argument_count;
 }
 
 static int open_module_btf(const char *module)
@@ -131,9 +129,41 @@ static void find_programs(Finder *finder)
     }
 }
 
+// The kernel finds a trampoline's function by its name, and so only the first that has it.
+static void use_kprobes_for_shared_names(Finder *finder)
+{
+    mark_shared_names(finder);
+    EACH (site, finder->sites) {
+        if (!(*site)->name_is_shared)
+            continue;
+        const Mechanism *mechanism =
+            kprobe_mechanism(finder->system, finder->provider->result, false);
+        if (mechanism && mechanism->has_registers)
+            (*site)->mechanism = mechanism;
+        else
+            finder->error = arena_printf(finder->arena,
+                                         "several functions are called '%s', and only kprobes, "
+                                         "which this kernel lacks, can tell them apart",
+                                         (*site)->function);
+    }
+}
+
+static void add_function(Finder *finder, const KernelSymbol *function, const char *home)
+{
+    Btf *btf = kernel_btf(finder->system, function->module);
+    if (!btf || !btf_find(btf, function->name, BTF_KIND_FUNC))
+        return;
+
+    const char *probe = JOIN(finder->arena, finder->provider->name, ":", home, ":", function->name);
+    Site *site = finder_add_named(finder, mechanism_of(finder), function->name, probe);
+    site->module = function->module;
+    site->address = function->address;
+}
+
 static void find(Finder *finder)
 {
     const char *module = finder->parts.count > 1 ? finder_part(finder, 0) : "*";
+    const char *pattern = finder_part(finder, -1);
     if (same(module, "bpf")) {
         find_programs(finder);
         return;
@@ -142,54 +172,28 @@ static void find(Finder *finder)
         finder->error = "this kernel refuses fentry and fexit on its functions";
         return;
     }
-    Table seen = {0};
-    Nearest nearest = {.wanted = finder_part(finder, -1)};
+
     EACH (function, *kernel_functions(finder->system)) {
         const char *home = function->module ? function->module : "vmlinux";
-        if (finder->is_exact)
-            nearest_consider(&nearest, function->name);
-        if (!wildcard_match(nearest.wanted, function->name) || !wildcard_match(module, home) ||
-            (kernel_function_is_unsafe(function->name) && !(finder->is_exact && finder->unsafe)))
+        if (!wildcard_match(pattern, function->name) || !wildcard_match(module, home))
             continue;
-        Btf *btf = kernel_btf(finder->system, function->module);
-        const char *probe =
-            JOIN(finder->arena, finder->provider->name, ":", home, ":", function->name);
-        if (btf && btf_find(btf, function->name, BTF_KIND_FUNC) &&
-            (finder->listing || table_add(finder->arena, &seen, probe)))
-            finder_add_named(finder, mechanism_of(finder), function->name, probe)->module =
-                function->module;
+        if (!kernel_function_is_unsafe(function->name) || (finder->is_exact && finder->unsafe))
+            add_function(finder, function, home);
     }
-    if (nearest.best)
-        finder->hint = arena_printf(finder->arena, "did you mean '%s'?", nearest.best);
-}
 
-static const Type *prototype_of(System *system, const Site *site)
-{
-    return site->number ? NULL : btf_function(kernel_btf(system, site->module), site->function);
+    if (finder->listing)
+        return;
+    if (!finder->sites.count)
+        explain_missing_function(finder, module, pattern);
+    use_kprobes_for_shared_names(finder);
 }
 
 static void describe(System *system, Arena *arena, const Site *site, Signature *signature)
 {
-    const Type *prototype = prototype_of(system, site);
-    if (prototype)
-        signature->parameters = trampoline_parameters(arena, prototype, 0);
-    else
+    if (site->number)
         signature->problem = "the arguments of a BPF program have no names here";
-}
-
-static Parameter argument(System *system, Arena *arena, const Site *site, size_t index)
-{
-    const Type *prototype = prototype_of(system, site);
-    if (!prototype || index >= argument_words(prototype))
-        return (Parameter){0};
-    return parameter_of(arena, NULL, &type_int64, piece_of_context(arena, 8 * (int)index, 8));
-}
-
-static Parameter result(System *system, Arena *arena, const Site *site)
-{
-    const Type *prototype = prototype_of(system, site);
-    return prototype && prototype->target->kind != TY_VOID ? trampoline_result(arena, prototype)
-                                                           : (Parameter){0};
+    else
+        kernel_function_describe(system, arena, site, signature);
 }
 
 const Provider fentry_provider = {
@@ -202,7 +206,7 @@ const Provider fentry_provider = {
     .has_function = true,
     .find = find,
     .describe = describe,
-    .argument = argument,
+    .argument = kernel_function_argument,
 };
 
 const Provider fexit_provider = {
@@ -214,6 +218,6 @@ const Provider fexit_provider = {
     .has_function = true,
     .find = find,
     .describe = describe,
-    .argument = argument,
-    .result = result,
+    .argument = kernel_function_argument,
+    .result = kernel_function_result,
 };

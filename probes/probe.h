@@ -5,7 +5,7 @@
 #include <linux/bpf.h>
 
 #include "base/diag.h"
-#include "system/binary.h"
+#include "system/exits.h"
 
 typedef struct Provider Provider;
 typedef struct Mechanism Mechanism;
@@ -16,6 +16,13 @@ typedef struct {
     const char *problem; // why there are no named parameters
     const char *advice;  // what to try when a name is not among them
 } Signature;
+
+// A site's cookie holds the numbers of its two names, `probe` and then `func`. Above them, a link
+// adds the roles of the point that it is at.
+enum { COOKIE_NAME_BITS = 28, COOKIE_ROLES_SHIFT = 2 * COOKIE_NAME_BITS };
+
+// The index of `sarg0`, which is on the stack however many arguments are in registers.
+enum { FIRST_STACK_ARGUMENT = 64 };
 
 typedef struct {
     const Provider *provider;
@@ -31,6 +38,15 @@ typedef struct {
     bool is_exact;       // named without a wildcard
     bool name_is_shared; // with another function, so that BTF cannot tell which one it describes
 
+    unsigned needs; // NEED_*, whatever the clause does
+
+    // In a user program.
+    uint64_t
+        function_start; // if the site is that function's entry, which can be a little further on
+    Points points;      // of a return probe
+    bool is_go;
+    bool has_late_semaphore; // the kernel finds it only once the process has relocated the file
+
     const char *label;
     Span span;
     uint64_t cookie;
@@ -43,7 +59,7 @@ typedef struct {
     System *system;
     Arena *arena;
     pid_t pid; // from -p, or 0
-    bool unsafe, listing;
+    bool unsafe, listing, has_child;
 
     // About the probe in hand.
     const Provider *provider;
@@ -53,6 +69,7 @@ typedef struct {
     const char *error;          // the probe is malformed, or the kernel lacks the provider
     const char *missing, *hint; // why nothing matched
     const char *warning;
+    Strings left_out; // why, for each match of a wildcard that cannot be probed
 } Finder;
 
 // What a clause turned out to need from the place where it runs.
@@ -111,6 +128,8 @@ struct Mechanism {
     bool has_typed_context; // the verifier knows the kernel types of the context's pointers
     bool is_multi;          // one link serves many sites
     bool filters_perf;      // unless the program returns 1, other perf users lose the event
+    bool binds_to_process;  // with -p, the kernel does the filtering
+    bool has_points;        // it probes a site's `points`, and tells the program their roles
     bool is_return, is_session;
     bool newest_first;      // of two programs on one site, the one attached later runs first
     const Mechanism *entry; // catches the entry, for a return probe that needs it
@@ -135,16 +154,15 @@ struct Provider {
     const char *aliases; // separated by spaces
     const char *forms;   // for messages and help
     size_t least_parts, most_parts;
-    bool is_listed;        // by `-l` with no provider
-    bool has_function;     // `func` means something
-    bool has_no_event;     // fires for no particular process, so -p and its like do not filter it
-    bool binds_to_process; // with -p, the kernel does the filtering
+    bool is_listed;    // by `-l` with no provider
+    bool has_function; // `func` means something
+    bool has_no_event; // fires for no particular process, so -p and its like do not filter it
     bool context_is_arguments; // `ctx` is another word for `args`
     bool has_integer_result;   // scripts expect `retval` to be a 64-bit integer
 
     void (*find)(Finder *finder);
     void (*describe)(System *system, Arena *arena, const Site *site, Signature *signature);
-    // `argN` and `retval`. A NULL type means that there is none.
+    // `argN` and `retval`. A NULL type means that there is none, and so does a void result.
     Parameter (*argument)(System *system, Arena *arena, const Site *site, size_t index);
     Parameter (*result)(System *system, Arena *arena, const Site *site);
     // A value that must be non-zero for the clause to run; or the syscall's number.
@@ -169,9 +187,9 @@ Site *finder_add(Finder *finder, const Mechanism *mechanism, const char *functio
                  const char *format, ...) PRINTF_LIKE(4, 5);
 // The part at `index`, counted from the end if negative; "*" if there is none.
 const char *finder_part(const Finder *finder, int index);
-// Splits `function+offset`. Returns whether there was an offset.
-bool finder_take_offset(Finder *finder, const char **function, uint64_t *offset);
+// Splits `function+offset`. Returns the text from the plus sign on, which may be empty.
+const char *finder_take_offset(Finder *finder, const char **function, uint64_t *offset);
 Parameter register_argument(System *system, Arena *arena, const Site *site, size_t index);
-// The result register, typed as `declared` says; `declared` may be NULL.
-Parameter register_result(System *system, Arena *arena, const Type *declared);
+// The result register, of a function whose type is not known.
+Parameter register_result(System *system, Arena *arena);
 void save_at_entry(const Site *site, Parameters *parameters);

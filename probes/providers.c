@@ -89,6 +89,7 @@ void probe_find(Finder *finder, const char *text)
     const Provider *provider = provider_named(parts.at[0]);
     finder->is_exact = !has_wildcard(text);
     finder->sites = (Sites){0};
+    finder->left_out = (Strings){0};
     finder->error = finder->missing = finder->hint = finder->warning = NULL;
     if (ends_with(LAST(parts), "%return") && (parts.count == 1 || provider == &kprobe_provider)) {
         LAST(parts) =
@@ -147,38 +148,45 @@ const char *finder_part(const Finder *finder, int index)
     return at < finder->parts.count && *finder->parts.at[at] ? finder->parts.at[at] : "*";
 }
 
-bool finder_take_offset(Finder *finder, const char **function, uint64_t *offset)
+const char *finder_take_offset(Finder *finder, const char **function, uint64_t *offset)
 {
     const char *plus = strrchr(*function, '+');
     if (!plus || !parse_number(plus + 1, offset))
-        return false;
+        return "";
+
     *function = arena_strndup(finder->arena, *function, plus - *function);
     if (has_wildcard(*function))
         finder->error = "an offset needs a function that is named exactly";
-    return true;
+    if (*offset && finder->provider->result)
+        finder->error = "a return probe takes no offset";
+    return plus;
 }
 
 Parameter register_argument(System *system, Arena *arena, const Site *site, size_t index)
 {
     const Arch *arch = system->arch;
-    bool in_register = index < arch->argument_count;
-    Piece piece =
-        piece_of_context(arena, in_register ? arch->arguments[index] : arch->stack_pointer, 8);
-    if (!in_register) {
-        piece_add_offset(arena, &piece,
-                         arch->return_address_size + 8 * (int64_t)(index - arch->argument_count));
-        piece.in_memory = true;
+    const int *registers = site->is_go ? arch->go_arguments : arch->arguments;
+    size_t in_registers = site->is_go ? arch->go_argument_count : arch->argument_count;
+
+    Piece piece;
+    if (index < in_registers) {
+        piece = piece_of_context(arena, registers[index], 8);
+    } else {
+        size_t slot = index - (index < FIRST_STACK_ARGUMENT ? in_registers : FIRST_STACK_ARGUMENT);
+        piece = piece_in_memory(arena, arch->stack_pointer,
+                                arch->return_address_size + 8 * (int64_t)slot, 0);
     }
+
     Parameter parameter = parameter_of(arena, NULL, &type_int64, piece);
     parameter.space = site->path ? SPACE_USER : SPACE_KERNEL;
     parameter.saved_at_entry = site->mechanism->is_return;
     return parameter;
 }
 
-Parameter register_result(System *system, Arena *arena, const Type *declared)
+Parameter register_result(System *system, Arena *arena)
 {
-    const Type *type = declared && type_is_scalar(declared) ? declared : &type_uint64;
-    return parameter_of(arena, "retval", type, piece_of_context(arena, system->arch->result, 8));
+    Piece piece = piece_of_context(arena, system->arch->result, 8);
+    return parameter_of(arena, "retval", &type_uint64, piece);
 }
 
 void save_at_entry(const Site *site, Parameters *parameters)

@@ -4,11 +4,17 @@
 
 #include "probes/attach.h"
 #include "system/btf.h"
+#include "system/kallsyms.h"
 
 int attach_raw_tracepoint(Attacher *attacher, int program, Site *const *sites, size_t count UNUSED)
 {
     return attacher_keep(attacher, bpf_raw_tracepoint_open(sites[0]->function, program));
 }
+
+const Mechanism watcher_mechanism = {
+    .program_type = BPF_PROG_TYPE_RAW_TRACEPOINT,
+    .attach = attach_raw_tracepoint,
+};
 
 static uint32_t target(System *system, const Site *site, int *owner, bool *is_program)
 {
@@ -57,6 +63,8 @@ static void find(Finder *finder)
         finder->is_exact && finder->sites.count ? (Strings){0} : kernel_btf_modules(finder->system);
     EACH (module, modules)
         find_in(finder, *module, &nearest);
+    if (!finder->sites.count && finder->parts.count > 1)
+        finder->missing = kernel_module_problem(finder->arena, finder_part(finder, 0));
     if (nearest.best)
         finder->hint = arena_printf(finder->arena, "did you mean '%s'?", nearest.best);
 }

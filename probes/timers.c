@@ -83,11 +83,5 @@ const Provider interval_provider = {
 };
 
 const Provider profile_provider = {
-    "profile",
-    "p",
-    "profile:DURATION or profile:(us|ms|s|hz):COUNT",
-    1,
-    2,
-    .binds_to_process = true,
-    .find = find_timer,
+    "profile", "p", "profile:DURATION or profile:(us|ms|s|hz):COUNT", 1, 2, .find = find_timer,
 };

@@ -96,6 +96,8 @@ static void find(Finder *finder)
         else if (finder->is_exact)
             nearest_consider(&nearest, *event);
     }
+    if (!finder->sites.count && !finder->listing)
+        finder->error = tracefs_problem(finder->system);
     if (nearest.best)
         finder->hint = arena_printf(finder->arena, "did you mean '%s'?", nearest.best);
 }

@@ -1,227 +1,372 @@
-// uprobe and uretprobe: functions, offsets and source lines of user programs.
+// uprobe and uretprobe: finds the functions, offsets and source lines of user programs, and refuses
+// those that a breakpoint would harm.
+#include "probes/uprobe.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
-#include "probes/attach.h"
-#include "system/archive.h"
+#include "system/demangle.h"
 #include "system/dwarf.h"
-#include "system/features.h"
-#include "system/process.h"
+#include "system/go_table.h"
 
-static int link_multi(Attacher *attacher, int program, Site *const *sites, size_t count,
-                      bool is_return)
+// One file of a probe.
+typedef struct {
+    Finder *finder;
+    const char *path;
+    Binary *binary; // NULL if only --unsafe can probe it
+    Table taken;    // addresses, so that an alias does not fire a second time
+} Target;
+
+// A place in it that the probe asks for.
+typedef struct {
+    uint64_t address;
+    bool is_function; // it is the start of one
+    const char *function;
+    const char *spelling; // the end of the probe's name
+} Wanted;
+
+FoundFiles uprobe_targets(Finder *finder, const char *target)
 {
-    uint64_t *words = arena_alloc(attacher->arena, 3 * count * sizeof *words);
-    UprobeMulti link = {archive_file(attacher->arena, sites[0]->path),
-                        words,
-                        words + count,
-                        words + 2 * count,
-                        count,
-                        is_return,
-                        attacher->pid};
-    for (size_t i = 0; i < count; i++) {
-        words[i] = sites[i]->offset;
-        words[count + i] = sites[i]->semaphore;
-        words[2 * count + i] = sites[i]->cookie;
-    }
-    return attacher_keep(attacher, link_uprobe_multi(program, &link));
-}
-
-static int link_single(Attacher *attacher, int program, const Site *site, bool is_return)
-{
-    struct perf_event_attr attr = {
-        .type = perf_pmu_type(attacher->arena, "uprobe"),
-        .config = site->semaphore << 32 | is_return,
-        .uprobe_path = (uintptr_t)archive_file(attacher->arena, site->path),
-        .probe_offset = site->offset,
-    };
-    return attach_perf_event(attacher, program, attr, attacher->pid ? attacher->pid : -1,
-                             attacher->pid ? -1 : 0, site->cookie);
-}
-
-static int attach_multi(Attacher *attacher, int program, Site *const *sites, size_t count)
-{
-    return link_multi(attacher, program, sites, count, false);
-}
-
-static int attach_multi_return(Attacher *attacher, int program, Site *const *sites, size_t count)
-{
-    return link_multi(attacher, program, sites, count, true);
-}
-
-static int attach_single(Attacher *attacher, int program, Site *const *sites, size_t count UNUSED)
-{
-    return link_single(attacher, program, sites[0], false);
-}
-
-static int attach_single_return(Attacher *attacher, int program, Site *const *sites,
-                                size_t count UNUSED)
-{
-    return link_single(attacher, program, sites[0], true);
-}
-
-#define UPROBE \
-    .program_type = BPF_PROG_TYPE_KPROBE, .exclusion = EXCLUDES_NOTHING, \
-    .cookie = COOKIE_FROM_LINK, .has_registers = true, .newest_first = true
-#define MULTI UPROBE, .attach_type = ATTACH_UPROBE_MULTI, .is_multi = true
-
-static const Mechanism multi = {MULTI, .attach = attach_multi};
-static const Mechanism multi_return = {MULTI, .is_return = true, .entry = &multi,
-                                       .attach = attach_multi_return};
-static const Mechanism single = {UPROBE, .attach = attach_single};
-static const Mechanism single_return = {UPROBE, .is_return = true, .entry = &single,
-                                        .attach = attach_single_return};
-
-const Mechanism *uprobe_mechanism(System *system, bool is_return)
-{
-    if (feature_present(system, FEATURE_UPROBE_MULTI))
-        return is_return ? &multi_return : &multi;
-    return is_return ? &single_return : &single;
-}
-
-Strings uprobe_targets(Finder *finder, const char *target)
-{
-    Strings paths = find_binaries(finder->system, finder->arena, target, finder->pid);
-    if (!paths.count)
+    FoundFiles files = find_binaries(finder->system, finder->arena, target, finder->pid);
+    if (!files.count && same(target, "*"))
+        finder->missing = "name a binary, or a process with -p";
+    else if (!files.count)
         finder->missing =
-            same(target, "*")
-                ? "name a binary, or a process with -p"
-                : arena_printf(finder->arena, "there is no program or library '%s'", target);
-    return paths;
+            arena_printf(finder->arena, "there is no program or library '%s'", target);
+    return files;
 }
 
-static Site *add_site(Finder *finder, const Site *file, uint64_t address, const char *function,
-                      const char *place)
+static bool is_return_probe(const Finder *finder)
 {
-    uint64_t offset = address;
-    if (file->binary && !binary_offset_of(file->binary, address, &offset))
-        return NULL;
-    Site *site = finder_add(finder, uprobe_mechanism(finder->system, finder->provider->result),
-                            function, ":%s%s", file->probe, place);
-    site->path = file->path;
-    site->binary = file->binary;
-    site->address = address;
-    site->offset = offset;
-    return site;
+    return finder->provider->result;
 }
 
-// A breakpoint outside code corrupts the program.
-static bool may_probe(Finder *finder, const Symbol *symbol, uint64_t offset)
+// A place that was named exactly gets an error. One that a wildcard matched is left out.
+static void refuse(Target *target, const Wanted *wanted, const char *reason, const char *hint)
 {
-    if (symbol->size && offset >= symbol->size)
+    Finder *finder = target->finder;
+    const char *name = wanted->function ? wanted->function : wanted->spelling + 1;
+    const char *message =
+        arena_printf(finder->arena, "cannot probe %s'%s' safely: %s",
+                     is_return_probe(finder) ? "the returns of " : "", name, reason);
+    if (finder->is_exact)
+        finder->error = message;
+    else
+        PUSH(finder->arena, finder->left_out, message);
+    finder->missing = message;
+    finder->hint = hint;
+}
+
+static bool find_exits(Target *target, const Wanted *wanted, Site *site)
+{
+    Finder *finder = target->finder;
+    const char *problem = "it is not the start of a function";
+    if (wanted->is_function)
+        problem = exits_find(target->binary, finder->arena, wanted->address, site->address,
+                             &site->points);
+    if (wanted->is_function && binary_is_go(target->binary) && !go_table(target->binary))
+        problem = "sonde follows the calls of Go 1.18 and later only";
+
+    if (problem && !finder->unsafe) {
+        refuse(target, wanted, problem,
+               "--unsafe has the kernel replace the return address, which kills the program if an "
+               "exception passes the function or its stack moves");
+        return false;
+    }
+    if (problem) {
+        site->points.count = 0;
+        PUSH(finder->arena, site->points,
+             {.address = site->address, .roles = ROLE_ENTERS | ROLE_RETURNED});
+    }
+
+    EACH (point, site->points)
+        if (point->roles & (ROLE_SHARED | ROLE_DIVERTS))
+            site->needs |= NEED_ENTRY;
+    return true;
+}
+
+static bool place_probe(Target *target, const Wanted *wanted, Site *site)
+{
+    GoFunction function;
+    site->is_go =
+        go_function_at(target->binary, wanted->address, &function) && !function.is_assembly;
+    if (wanted->is_function)
+        site->address = code_entry(target->binary, wanted->address);
+
+    if (!code_settle(target->binary, &site->address) && !target->finder->unsafe) {
+        refuse(target, wanted, "the kernel cannot run that instruction under a breakpoint",
+               "probe another instruction, with +OFFSET");
+        return false;
+    }
+    return true;
+}
+
+static void add_site(Target *target, Wanted wanted)
+{
+    Finder *finder = target->finder;
+    Site found = {.address = wanted.address};
+    if (target->binary && !finder->listing && !place_probe(target, &wanted, &found))
+        return;
+    if (is_return_probe(finder) && !finder->listing && !find_exits(target, &wanted, &found))
+        return;
+    found.offset = found.address;
+    if (target->binary && !binary_offset_of(target->binary, found.address, &found.offset))
+        return;
+
+    const Mechanism *mechanism = uprobe_mechanism(finder->system, is_return_probe(finder));
+    Site *site =
+        finder_add(finder, mechanism, wanted.function, ":%s%s", target->path, wanted.spelling);
+    site->path = target->path;
+    site->binary = target->binary;
+    site->function_start = wanted.is_function ? wanted.address : 0;
+    site->address = found.address;
+    site->offset = found.offset;
+    site->points = found.points;
+    site->needs = found.needs;
+    site->is_go = found.is_go;
+}
+
+// Whether a call, and not a jump, leads to this address.
+static bool starts_function(Binary *binary, uint64_t address)
+{
+    Extent extent;
+    if (!binary || !code_extent_at(binary, address, &extent) || extent.start != address)
+        return false;
+    const Symbol *symbol = binary_symbol_at(binary, address);
+    return symbol ? !symbol_is_cold_part(symbol) : !code_has_frame_at(binary, address);
+}
+
+static bool is_instruction(Target *target, uint64_t start, uint64_t address)
+{
+    Finder *finder = target->finder;
+    Instruction instruction = {.end = start};
+    while (instruction.end < address)
+        if (!code_instruction_at(target->binary, instruction.end, &instruction))
+            break;
+    if (instruction.end == address)
+        return true;
+
+    const char *problem =
+        instruction.end < address
+            ? arena_printf(finder->arena, "no instruction can be decoded at offset %lu",
+                           instruction.end - start)
+            : arena_printf(finder->arena,
+                           "offset %lu is inside an instruction, where a breakpoint would corrupt "
+                           "the program; the nearest start at %lu and %lu",
+                           address - start, instruction.address - start, instruction.end - start);
+    if (finder->unsafe)
+        finder->warning = problem;
+    else
+        finder->error = problem;
+    return finder->unsafe;
+}
+
+static bool may_probe(Target *target, const Symbol *symbol, uint64_t offset)
+{
+    Finder *finder = target->finder;
+    if (finder->listing)
+        return true;
+
+    if (symbol->size && offset >= symbol->size) {
         finder->error =
             arena_printf(finder->arena, "Offset outside the function bounds ('%s' size is %lu)",
                          symbol->name, symbol->size);
-    else if (!symbol->size && !finder->unsafe && !finder->listing && finder->is_exact)
+        return false;
+    }
+    if (!symbol->size && finder->is_exact && !finder->unsafe)
         finder->error = arena_printf(
             finder->arena,
             "the symbol '%s' has no size, so it may not be code; --unsafe probes it anyway",
             symbol->name);
-    return !finder->error && (symbol->size || finder->is_exact || finder->listing);
+    if (!symbol->size && (!finder->is_exact || !finder->unsafe))
+        return false;
+    return is_instruction(target, symbol->address, symbol->address + offset);
 }
 
-static void warn_of_gaps(Finder *finder, const Site *file, const Symbol *symbol)
+static void warn_of_inlined_copies(Target *target, const Symbol *symbol)
 {
-    DebugInfo *debug = debug_info(file->binary);
-    size_t copies = debug && debug_may_be_inlined(debug, finder->arena, symbol->address)
-                        ? debug_inlined_copies(debug, symbol->name)
-                        : 0;
+    Finder *finder = target->finder;
+    DebugInfo *debug = debug_info(target->binary);
+    if (!debug || !debug_may_be_inlined(debug, finder->arena, symbol->address))
+        return;
+
+    size_t copies = debug_inlined_copies(debug, symbol->name);
     if (copies)
         finder->warning =
             arena_printf(finder->arena,
                          "'%s' is also inlined at %zu call site%s, which this probe does not "
                          "cover; BINARY@FILE:LINE covers every copy of a line",
                          symbol->name, copies, copies == 1 ? "" : "s");
-    if (symbol->is_indirect)
-        finder->warning = arena_printf(finder->arena,
-                                       "'%s' only chooses an implementation when the library is "
-                                       "loaded; probe '__%s_*' to see the calls",
-                                       symbol->name, symbol->name);
 }
 
-static const char *matching_name(Finder *finder, const char *pattern, const char *symbol,
-                                 bool demangled)
+// The name by which the pattern matches the symbol, or NULL.
+static const char *matching_name(Finder *finder, const char *pattern, const Symbol *symbol)
 {
-    if (wildcard_match(pattern, symbol))
-        return demangled && finder->listing ? demangle(finder->arena, symbol) : symbol;
-    const char *plain = demangled || strstr(pattern, "::") || finder->is_exact
-                            ? demangle(finder->arena, symbol)
-                            : symbol;
-    if (plain == symbol)
-        return NULL;
-    const char *bare = arena_strndup(finder->arena, plain, strcspn(plain, "("));
-    return wildcard_match(pattern, plain) || wildcard_match(pattern, bare) ? plain : NULL;
-}
+    Arena *arena = finder->arena;
+    bool asks_demangled = finder->parts.count == 3;
+    if (wildcard_match(pattern, symbol->name))
+        return asks_demangled && finder->listing ? demangle(arena, symbol->name) : symbol->name;
 
-static void find_functions(Finder *finder, const Site *file, const char *pattern)
-{
-    uint64_t offset = 0, previous = 0;
-    const char *suffix =
-        finder_take_offset(finder, &pattern, &offset) ? strrchr(finder_part(finder, -1), '+') : "";
-    if (offset && finder->provider->result)
-        finder->error = "a return probe takes no offset";
-    Nearest nearest = {.wanted = pattern};
-    const Symbols *symbols = binary_symbols(file->binary);
-    for (size_t i = symbols->count; i-- && !finder->error;) {
-        const Symbol *symbol = &symbols->at[i];
-        const char *name = symbol->is_function ? matching_name(finder, pattern, symbol->name,
-                                                               finder->parts.count == 3)
-                                               : NULL;
-        if (!name && symbol->is_function && finder->is_exact)
-            nearest_consider(&nearest, symbol->name);
-        // An alias would fire a second time. The entry point has no caller to return to.
-        bool repeats = symbol->address == previous && !finder->listing;
-        if (!name || repeats || (finder->provider->result && same(name, "_start")) ||
-            !may_probe(finder, symbol, offset))
-            continue;
-        previous = symbol->address;
-        const char *quote = strpbrk(name, ": ") ? "\"" : "";
-        add_site(finder, file, symbol->address + offset, demangle(finder->arena, symbol->name),
-                 arena_printf(finder->arena, ":%s%s%s%s%s", finder->parts.count == 3 ? "cpp:" : "",
-                              quote, name, quote, suffix));
-        if (finder->is_exact && !finder->listing && !offset)
-            warn_of_gaps(finder, file, symbol);
+    if (strchr(pattern, '@') && symbol->version) {
+        const char *plain = JOIN(arena, symbol->name, "@", symbol->version);
+        const char *usual = JOIN(arena, symbol->name, "@@", symbol->version);
+        return wildcard_match(pattern, plain) || wildcard_match(pattern, usual) ? plain : NULL;
     }
-    DebugInfo *debug = !finder->sites.count && finder->is_exact ? debug_info(file->binary) : NULL;
-    if (debug && debug_inlined_copies(debug, pattern))
-        finder->missing = arena_printf(
-            finder->arena, "'%s' was inlined everywhere; BINARY@FILE:LINE probes a line of it",
-            pattern);
-    else if (nearest.best)
+
+    if (!asks_demangled && !strstr(pattern, "::") && !finder->is_exact)
+        return NULL;
+    Strings spellings = demangled_spellings(arena, symbol->name);
+    EACH (spelling, spellings)
+        if (wildcard_match(pattern, *spelling))
+            return spellings.at[0];
+    return NULL;
+}
+
+static bool take_address(Target *target, uint64_t address)
+{
+    Arena *arena = target->finder->arena;
+    void **place =
+        table_place_bytes(arena, &target->taken, NEW(arena, uint64_t, address), sizeof address);
+    bool is_new = !*place;
+    *place = target;
+    return is_new;
+}
+
+// The calls of an IFUNC go to whichever function it chose.
+static void add_implementations(Target *target, Wanted wanted)
+{
+    Addresses chosen = code_implementations(target->binary, target->finder->arena, wanted.address);
+    if (!chosen.count)
+        refuse(target, &wanted,
+               "it only chooses code when the program is loaded, and that code is not in this file",
+               NULL);
+
+    EACH (address, chosen) {
+        wanted.address = *address;
+        if (take_address(target, *address))
+            add_site(target, wanted);
+    }
+}
+
+static void add_function(Target *target, const Symbol *symbol, const char *name, uint64_t offset,
+                         const char *suffix)
+{
+    Finder *finder = target->finder;
+    const char *quote = strpbrk(name, ": ") ? "\"" : "";
+    Wanted wanted = {
+        .address = symbol->address + offset,
+        .is_function = !offset && !symbol_is_cold_part(symbol),
+        .function = demangle(finder->arena, symbol->name),
+        .spelling = JOIN(finder->arena, finder->parts.count == 3 ? ":cpp:" : ":", quote, name,
+                         quote, suffix),
+    };
+    if (symbol->is_indirect && !offset && !finder->listing) {
+        add_implementations(target, wanted);
+        return;
+    }
+
+    add_site(target, wanted);
+    if (finder->is_exact && !finder->listing && !offset)
+        warn_of_inlined_copies(target, symbol);
+}
+
+static void explain_missing(Target *target, const char *name)
+{
+    Finder *finder = target->finder;
+    DebugInfo *debug = debug_info(target->binary);
+    if (debug && debug_inlined_copies(debug, name)) {
+        finder->missing =
+            arena_printf(finder->arena,
+                         "'%s' was inlined everywhere; BINARY@FILE:LINE probes a line of it", name);
+        return;
+    }
+
+    Nearest nearest = {.wanted = name};
+    EACH (symbol, *binary_symbols(target->binary))
+        if (symbol->is_function)
+            nearest_consider(&nearest, symbol->name);
+    if (nearest.best)
         finder->hint = arena_printf(finder->arena, "did you mean '%s'?", nearest.best);
 }
 
-static void find_line(Finder *finder, const Site *file, const char *source)
+static void find_functions(Target *target, const char *pattern)
 {
-    DebugInfo *debug = debug_info(file->binary);
+    Finder *finder = target->finder;
+    uint64_t offset = 0;
+    const char *suffix = finder_take_offset(finder, &pattern, &offset);
+
+    const Symbols *symbols = binary_symbols(target->binary);
+    for (size_t i = symbols->count; i-- && !finder->error;) {
+        const Symbol *symbol = &symbols->at[i];
+        const char *name = symbol->is_function ? matching_name(finder, pattern, symbol) : NULL;
+        if (!name)
+            continue;
+
+        // Only its own name means a cold part, and the entry point has no caller to return to.
+        if (symbol_is_cold_part(symbol) && !same(pattern, symbol->name))
+            continue;
+        if (is_return_probe(finder) && same(name, "_start"))
+            continue;
+        if (may_probe(target, symbol, offset) &&
+            (finder->listing || take_address(target, symbol->address)))
+            add_function(target, symbol, name, offset, suffix);
+    }
+
+    if (!finder->sites.count && !finder->error && finder->is_exact)
+        explain_missing(target, pattern);
+}
+
+static void find_line(Target *target, const char *source)
+{
+    Finder *finder = target->finder;
     uint64_t line, column = 0;
-    if (!parse_number(finder_part(finder, 1), &line) || finder->provider->result ||
+    if (!parse_number(finder_part(finder, 1), &line) || is_return_probe(finder) ||
         (finder->parts.count == 3 && !parse_number(finder_part(finder, 2), &column))) {
         finder->error = "a source line is written uprobe:BINARY@FILE:LINE[:COLUMN]";
         return;
     }
-    Addresses addresses =
-        debug ? debug_line_addresses(debug, finder->arena, source, (int)line, (int)column)
-              : (Addresses){0};
-    EACH (address, addresses) {
-        const Symbol *symbol = binary_symbol_at(file->binary, *address);
-        add_site(finder, file, *address, symbol ? symbol->name : NULL,
-                 arena_printf(finder->arena, "@%s:%lu", source, line));
+
+    DebugInfo *debug = debug_info(target->binary);
+    if (!debug) {
+        finder->missing = "the binary has no debug information";
+        return;
     }
-    finder->missing =
-        debug ? "no statement starts on that line" : "the binary has no debug information";
+    finder->missing = "no statement starts on that line";
+
+    Addresses addresses =
+        debug_line_addresses(debug, finder->arena, source, (int)line, (int)column);
+    EACH (address, addresses) {
+        const Symbol *symbol = binary_symbol_at(target->binary, *address);
+        add_site(target, (Wanted){
+                             .address = *address,
+                             .is_function = starts_function(target->binary, *address),
+                             .function = symbol ? symbol->name : NULL,
+                             .spelling = arena_printf(finder->arena, "@%s:%lu", source, line),
+                         });
+    }
 }
 
-static void find_address(Finder *finder, const Site *file, uint64_t address)
+static void find_address(Target *target, uint64_t address)
 {
-    const Symbol *symbol = file->binary ? binary_symbol_at(file->binary, address) : NULL;
-    if (!symbol && !finder->unsafe)
+    Finder *finder = target->finder;
+    Extent extent;
+    bool is_code = target->binary && code_extent_at(target->binary, address, &extent);
+    if (!is_code && !finder->unsafe) {
         finder->error =
             arena_printf(finder->arena, "no function of %s is at 0x%lx; --unsafe probes it anyway",
-                         file->path, address);
-    else
-        add_site(finder, file, address, symbol ? symbol->name : NULL,
-                 arena_printf(finder->arena, ":0x%lx", address));
+                         target->path, address);
+        return;
+    }
+    if (is_code && !is_instruction(target, extent.start, address))
+        return;
+
+    const Symbol *symbol = is_code ? binary_symbol_at(target->binary, address) : NULL;
+    add_site(target, (Wanted){
+                         .address = address,
+                         .is_function = starts_function(target->binary, address),
+                         .function = symbol ? symbol->name : NULL,
+                         .spelling = arena_printf(finder->arena, ":0x%lx", address),
+                     });
 }
 
 static const char *why_unreadable(int error)
@@ -233,91 +378,61 @@ static const char *why_unreadable(int error)
 
 static void find(Finder *finder)
 {
-    const char *target = finder_part(finder, 0), *source = strrchr(target, '@');
+    const char *name = finder_part(finder, 0);
     const char *pattern = finder->parts.count > 1 ? finder_part(finder, -1) : "*";
     uint64_t address;
     bool is_number = parse_number(pattern, &address);
-    if (!is_number)
-        source = NULL;
-    if (finder->parts.count == 3 && !source && !same(finder_part(finder, 1), "cpp")) {
+    const char *source = is_number ? strrchr(name, '@') : NULL;
+    if (source)
+        name = arena_strndup(finder->arena, name, source - name);
+
+    if (finder->parts.count == 3 && !source && !same(finder_part(finder, 1), "cpp"))
         finder->error = "a name with colons needs quotes: uprobe:BINARY:cpp:\"Class::method\"";
+    else if (!finder->listing)
+        finder->error = code_problem(finder->system);
+    if (finder->error)
         return;
-    }
-    Strings paths = uprobe_targets(
-        finder, source ? arena_strndup(finder->arena, target, source - target) : target);
-    EACH (path, paths) {
-        Site file = {.path = *path, .probe = *path, .binary = binary_open(finder->system, *path)};
-        if (!file.binary && !(is_number && !source && finder->unsafe))
-            finder->missing =
-                arena_printf(finder->arena, "cannot read %s: %s", *path, why_unreadable(errno));
+
+    FoundFiles files = uprobe_targets(finder, name);
+    EACH (file, files) {
+        Target target = {.finder = finder,
+                         .path = file->path,
+                         .binary = binary_open_as(finder->system, file->route, file->path)};
+        if (!target.binary && !(is_number && !source && finder->unsafe))
+            finder->missing = arena_printf(finder->arena, "cannot read %s: %s", file->path,
+                                           why_unreadable(errno));
         else if (source)
-            find_line(finder, &file, source + 1);
+            find_line(&target, source + 1);
         else if (is_number)
-            find_address(finder, &file, address);
+            find_address(&target, address);
         else
-            find_functions(finder, &file, pattern);
+            find_functions(&target, pattern);
     }
-}
-
-static bool read_function(Arena *arena, const Site *site, DebugFunction *function)
-{
-    DebugInfo *debug = site->binary ? debug_info(site->binary) : NULL;
-    return debug && debug_function_at(debug, arena, site->address, function);
-}
-
-static void describe(System *system UNUSED, Arena *arena, const Site *site, Signature *signature)
-{
-    DebugFunction function = {0};
-    if (!read_function(arena, site, &function)) {
-        signature->problem =
-            arena_printf(arena, "%s has no debug information for '%s'", site->path, site->function);
-        signature->advice =
-            "use arg0, arg1 and so on, or say where the debug files are with --debuginfo";
-    }
-    signature->parameters = function.parameters;
-    signature->locals = site->mechanism->is_return ? (Parameters){0} : function.locals;
-    save_at_entry(site, &signature->parameters);
-    EACH (parameter, signature->parameters) {
-        const char *type = type_describe_c(arena, parameter->type);
-        const char *stars = strstr(type, " *");
-        parameter->declaration = stars ? arena_printf(arena, "%.*s%s %s", (int)(stars - type), type,
-                                                      stars + 1, parameter->name)
-                                       : NULL;
-    }
-}
-
-static Parameter result(System *system, Arena *arena, const Site *site)
-{
-    DebugFunction function = {0};
-    return register_result(system, arena,
-                           read_function(arena, site, &function) ? function.result : NULL);
 }
 
 const Provider uprobe_provider = {
-    "uprobe",
-    "u",
-    "uprobe:BINARY:FUNCTION[+OFFSET], uprobe:BINARY:ADDRESS or uprobe:BINARY@FILE:LINE",
-    2,
-    3,
+    .name = "uprobe",
+    .aliases = "u",
+    .forms = "uprobe:BINARY:FUNCTION[+OFFSET], uprobe:BINARY:ADDRESS or uprobe:BINARY@FILE:LINE",
+    .least_parts = 2,
+    .most_parts = 3,
     .is_listed = true,
     .has_function = true,
-    .binds_to_process = true,
     .find = find,
-    .describe = describe,
-    .argument = register_argument,
+    .describe = uprobe_describe,
+    .argument = uprobe_argument,
 };
 
 const Provider uretprobe_provider = {
-    "uretprobe",
-    "ur",
-    "uretprobe:BINARY:FUNCTION",
-    2,
-    3,
+    .name = "uretprobe",
+    .aliases = "ur",
+    .forms = "uretprobe:BINARY:FUNCTION",
+    .least_parts = 2,
+    .most_parts = 3,
     .has_function = true,
-    .binds_to_process = true,
     .has_integer_result = true,
     .find = find,
-    .describe = describe,
-    .argument = register_argument,
-    .result = result,
+    .describe = uprobe_describe,
+    .argument = uprobe_argument,
+    .result = uprobe_result,
 };

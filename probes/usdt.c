@@ -1,11 +1,27 @@
 // usdt: the static probes of user programs, from their ELF notes.
 #include <stdlib.h>
 
-#include "probes/attach.h"
+#include "probes/uprobe.h"
 
-static void find_in(Finder *finder, const char *path)
+// The kernel takes the first writable mapping of a semaphore's page for the semaphore's own. lld
+// lets that page also end the segment before it, which is writable until it has been relocated.
+static bool is_found_late(const Binary *binary, uint64_t offset)
 {
-    Binary *binary = binary_open(finder->system, path);
+    size_t mappings = 0;
+    GElf_Phdr segment;
+    for (int i = 0; gelf_getphdr(binary->elf, i, &segment); i++) {
+        uint64_t start = binary->start + segment.p_offset;
+        if (segment.p_type == PT_LOAD && segment.p_flags & PF_W && offset >= start / PAGE * PAGE &&
+            offset < round_up(start + segment.p_filesz, PAGE))
+            mappings++;
+    }
+    return mappings > 1;
+}
+
+static void find_in(Finder *finder, const FoundFile *file)
+{
+    const char *path = file->path;
+    Binary *binary = binary_open_as(finder->system, file->route, path);
     UsdtNotes notes = binary ? binary_usdt_notes(binary, finder->arena) : (UsdtNotes){0};
     EACH (note, notes) {
         uint64_t offset, semaphore = 0;
@@ -23,26 +39,28 @@ static void find_in(Finder *finder, const char *path)
         site->offset = offset;
         site->semaphore = note->semaphore ? semaphore : 0;
         site->detail = note->operands;
+
+        site->has_late_semaphore = site->semaphore && is_found_late(binary, site->semaphore);
+        if (site->has_late_semaphore && !finder->pid && !finder->has_child)
+            finder->warning = "this file is linked so that the kernel cannot set the probe's "
+                              "semaphore in a process that starts later; use -c or -p for those";
     }
 }
 
 static void find(Finder *finder)
 {
-    Strings paths = uprobe_targets(finder, finder_part(finder, 0));
-    EACH (path, paths)
-        find_in(finder, *path);
+    FoundFiles files = uprobe_targets(finder, finder_part(finder, 0));
+    EACH (file, files)
+        find_in(finder, file);
 }
 
-// The binary may be loaded anywhere, but the instruction pointer shows where.
-static bool add_symbol(Arena *arena, const Site *site, const char *name, Piece *piece)
+// Returns why the symbol has no address, or NULL.
+static const char *add_symbol(Arena *arena, const Site *site, const char *name, Piece *piece)
 {
-    const Symbol *symbol = site->binary ? binary_find(site->binary, name) : NULL;
-    if (!symbol)
-        return false;
-    piece_add(arena, piece, STEP_CONTEXT, host_arch.instruction_pointer);
+    const Symbol *symbol;
+    const char *problem = code_variable(site->binary, arena, name, site->address, &symbol, piece);
     piece_add(arena, piece, STEP_ADD, 0);
-    piece_add_offset(arena, piece, (int64_t)(symbol->address - site->address));
-    return true;
+    return problem;
 }
 
 // `SIZE@OPERAND`, where a negative size means signed, and `8f` a floating-point number.
@@ -54,13 +72,20 @@ static Parameter parse_argument(Arena *arena, const Site *site, const char *text
     if (operand == text || size < -8 || size > 8 || !size)
         size = 8;
     Piece piece = {0};
-    bool understood = host_arch.parse_operand(arena, operand, &piece, &symbol);
-    understood &= !symbol || add_symbol(arena, site, symbol, &piece);
+    const char *problem = NULL;
+    if (!host_arch.parse_operand(arena, operand, &piece, &symbol))
+        problem = "BPF cannot read that";
+    else if (symbol)
+        problem = add_symbol(arena, site, symbol, &piece);
+
     Parameter parameter = parameter_of(arena, arena_printf(arena, "arg%zu", index),
                                        type_integer(labs(size), size < 0), piece);
     parameter.space = SPACE_USER;
-    if (!understood)
-        parameter.problem = arena_printf(arena, "is at '%s', which BPF cannot read", operand);
+    if (problem)
+        parameter.absence = NEW(arena, Absence, .brief = "(unknown)",
+                                .reason = arena_printf(arena, "is at '%s': %s", operand, problem));
+    else if (*end == 'f')
+        parameter.absence = &absent_floating_point;
     return parameter;
 }
 
@@ -91,7 +116,6 @@ const Provider usdt_provider = {
     1,
     3,
     .is_listed = true,
-    .binds_to_process = true,
     .find = find,
     .describe = describe,
     .argument = argument,

@@ -20,6 +20,5 @@ static void find(Finder *finder)
 }
 
 const Provider watchpoint_provider = {
-    "watchpoint", "w", "watchpoint:ADDRESS:LENGTH:MODE", 3, 3, .binds_to_process = true,
-    .find = find,
+    "watchpoint", "w", "watchpoint:ADDRESS:LENGTH:MODE", 3, 3, .find = find,
 };

@@ -47,7 +47,7 @@ static void event(Output *output, const Event *hit)
     for (size_t i = EVENT_FETCHES; i < hit->action->fields.count; i++) {
         add_string(out, i > EVENT_FETCHES ? ", " : "", hit->action->fields.at[i].name);
         text_add(out, ": ");
-        if (faults >> (i - EVENT_FETCHES) & 1)
+        if (hit->action->fields.at[i].constant || faults >> (i - EVENT_FETCHES) & 1)
             text_add(out, "null");
         else
             render(&output->renderer, &json_style, out, fields[i].type, fields[i].data);
@@ -95,6 +95,29 @@ static void add_row_value(Output *output, Arena *arena, const MapView *view, con
     }
 }
 
+static bool always_prints_apart(const Type *key)
+{
+    if (key->kind != TY_TUPLE)
+        return type_is_scalar(key) || (key->kind == TY_STRING && !type_is_wide(key));
+    EACH (field, key->fields)
+        if (!type_is_integral(field->type) && field->type->kind != TY_POINTER)
+            return false;
+    return true;
+}
+
+// Two keys can print alike, as ("a,b", "c") and ("a", "b,c") do, and a parser would keep only one.
+static void make_unique(Arena *arena, Table *seen, Text *key)
+{
+    for (;;) {
+        void **place = table_place(arena, seen, arena_strdup(arena, text_string(key)));
+        if (!*place) {
+            *place = NEW(arena, size_t, 1);
+            return;
+        }
+        text_printf(key, " #%zu", ++*(size_t *)*place);
+    }
+}
+
 static void map(Output *output, Arena *arena, const MapView *view)
 {
     if (!view->rows.count)
@@ -104,11 +127,15 @@ static void map(Output *output, Arena *arena, const MapView *view)
     raw.for_terminal = false;
     add_string(out, "\"data\": {", view->name);
     text_add(out, view->key ? ": {" : ": ");
+    Table seen = {0};
+    bool may_collide = view->key && !always_prints_apart(view->key);
     EACH (row, view->rows) {
         prefetch_rows(view, row);
         if (view->key) {
             output->scratch.length = 0;
             render_key(&raw, &key_style, &output->scratch, view->key, row->key);
+            if (may_collide)
+                make_unique(arena, &seen, &output->scratch);
             add_string(out, row == view->rows.at ? "" : ", ", text_string(&output->scratch));
             text_add(out, ": ");
         }

@@ -18,7 +18,7 @@ static bool attach_sites(Run *run, const Mechanism *mechanism, int program, Site
         run->session->stopping ? 0 : mechanism->attach(&run->attacher, program, sites, count);
     if (!error)
         return true;
-    const char *reason = run->attacher.failure ? run->attacher.failure : strerror(-error);
+    const char *reason = run->attacher.failure ? run->attacher.failure : explain_error(run, -error);
     if (error == -EMFILE || error == -ENOMEM || error == -EPERM || error == -EACCES ||
         mechanism->cookie == COOKIE_FROM_SYSCALL)
         return diag_error(run->session->diagnostics, sites[0]->span, "cannot attach to %s: %s",
@@ -48,32 +48,90 @@ static bool attach_copy(Run *run, const Loaded *loaded, const Mechanism *mechani
 static bool attach_loaded(Run *run, Loaded *loaded)
 {
     const Mechanism *mechanism = loaded->unit->mechanism;
-    size_t refused = run->refused, left_out = run->left_out;
     run->attacher.needs_cookies = loaded->unit->uses_cookie;
     loaded->first_link = run->attacher.links.count;
-    if (loaded->entry_program && !attach_copy(run, loaded, mechanism->entry, loaded->entry_program))
-        return false;
-    run->refused = refused; // the same sites are about to be refused again
-    run->left_out = left_out;
-    bool attached = attach_copy(run, loaded, mechanism, loaded->program);
+
+    // The entry's program goes on last if it may share an instruction, so that it runs first there.
+    int programs[] = {loaded->entry_program, loaded->program};
+    const Mechanism *mechanisms[] = {mechanism->entry, mechanism};
+    size_t refused = run->refused, left_out = run->left_out;
+    bool attached = true;
+    for (int turn = 0; turn < 2 && attached; turn++) {
+        int which = mechanism->has_points ? 1 - turn : turn;
+        if (!programs[which])
+            continue;
+        run->refused = refused; // each program has the same sites refused
+        run->left_out = left_out;
+        attached = attach_copy(run, loaded, mechanisms[which], programs[which]);
+    }
     loaded->link_count = run->attacher.links.count - loaded->first_link;
     return attached;
 }
 
-// Clauses on one site run in the script's order, whichever end of its list the kernel adds to.
+static bool waits_for_command(const Run *run, const Loaded *loaded)
+{
+    EACH (site, loaded->sites)
+        if ((*site)->has_late_semaphore)
+            return run->session->child.pid;
+    return false;
+}
+
+// Clauses on one site run in the script's order, whichever end of its list the kernel adds to. But
+// where a function's first instruction is also its last, its return comes after its entry.
+static bool attach_in_order(Run *run, bool after_command)
+{
+    enum { OLDEST_FIRST, EXITS, NEWEST_FIRST, ROUNDS };
+    size_t count = run->loaded.count;
+    for (int round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < count; i++) {
+            Loaded *loaded = &run->loaded.at[round == OLDEST_FIRST ? i : count - 1 - i];
+            const Mechanism *mechanism = loaded->unit->mechanism;
+            int own_round = mechanism->newest_first ? NEWEST_FIRST : OLDEST_FIRST;
+            if (mechanism->has_points)
+                own_round = EXITS;
+
+            bool is_due = round == own_round && waits_for_command(run, loaded) == after_command;
+            if (is_due && mechanism->attach && !attach_loaded(run, loaded))
+                return false;
+        }
+    }
+    return true;
+}
+
+static void attach_after_command(void *context)
+{
+    Run *run = context;
+    if (!attach_in_order(run, true))
+        run->session->stopping = true;
+}
+
+void release_command(Run *run)
+{
+    Sites late = {0};
+    EACH (loaded, run->loaded)
+        EACH (site, loaded->sites)
+            if ((*site)->has_late_semaphore)
+                PUSH(run->arena, late, *site);
+
+    Child *child = &run->session->child;
+    if (child->pid && late.count)
+        child_release_relocated(child, &late, attach_after_command, run);
+    else
+        child_release(child);
+}
+
 bool attach_program(Run *run)
 {
     const Session *session = run->session;
-    run->attacher = (Attacher){session->system, run->arena, session->follows ? 0 : session->pid,
-                               session->child.pid};
-    for (size_t i = 0; i < 2 * run->loaded.count; i++) {
-        bool backward = i >= run->loaded.count;
-        Loaded *loaded = &run->loaded.at[backward ? 2 * run->loaded.count - 1 - i : i];
-        const Mechanism *mechanism = loaded->unit->mechanism;
-        if (mechanism->attach && mechanism->newest_first == backward && !attach_loaded(run, loaded))
-            return false;
-    }
-    if (run->refused && run->refused >= run->program->probe_count && !run->attacher.links.count)
+    run->attacher = (Attacher){.system = session->system,
+                               .arena = run->arena,
+                               .pid = session->follows ? 0 : session->pid,
+                               .child = session->child.pid};
+    if (!attach_in_order(run, false))
+        return false;
+
+    if (run->refused && run->refused >= run->program->probe_count && !run->attacher.links.count &&
+        !run->attacher.samplers.count)
         return diag_error(session->diagnostics, NOWHERE,
                           "the kernel refused every site; the first was %s", run->first_refusal);
     if (run->left_out)

@@ -2,10 +2,12 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <errno.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "runtime/linker.h"
 #include "runtime/session.h"
+#include "system/features.h"
 
 typedef struct {
     Run *run;
@@ -46,16 +48,23 @@ static void describe_functions(Image *image)
 static bool patch(Image *image, const Site *site, Descriptors *own)
 {
     Run *run = image->run;
-    int last_own = NO_STORAGE;
+    Descriptors made = {0}; // their indexes
     EACH (each, image->linked.patches) {
         struct bpf_insn *load = &image->linked.instructions.at[each->instruction];
         const Storage *storage =
             each->storage == NO_STORAGE ? NULL : &run->program->storages.at[each->storage];
-        if (storage && storage->per_load && each->storage != last_own) {
-            PUSH(run->arena, *own,
-                 run->storages[last_own = each->storage] = create_storage(run, storage));
-            if (LAST(*own) < 0)
+        bool is_due = storage && storage->per_load;
+        EACH (index, made)
+            is_due &= *index != each->storage;
+        if (is_due) {
+            int fd = run->storages[each->storage] = create_storage(run, storage);
+            if (fd < 0)
                 return false;
+            PUSH(run->arena, made, each->storage);
+            if (each->storage == image->unit->run_counter)
+                arena_defer_close(run->arena, fd);
+            else
+                PUSH(run->arena, *own, fd);
         }
         load->imm = storage ? run->storages[each->storage] : (int)site->cookie;
         if (!storage)
@@ -96,10 +105,34 @@ static const char *verdict(char *log)
     return last;
 }
 
-static const char *explain(Arena *arena, const char *reason, int error)
+const char *explain_error(Run *run, int error)
 {
-    if (!reason)
+    struct rlimit limit;
+    if (error == EMFILE && !getrlimit(RLIMIT_NOFILE, &limit))
+        return arena_printf(run->arena,
+                            "it takes more than the %lu open files that `ulimit -Hn` allows",
+                            limit.rlim_max);
+    if (error != EPERM && error != EACCES)
         return strerror(error);
+
+    const char *restriction = kernel_restriction(run->session->system);
+    if (restriction)
+        return restriction;
+    if (!has_all_privileges())
+        return "this kernel asks for CAP_SYS_ADMIN here, and not only CAP_BPF and CAP_PERFMON";
+    return strerror(error);
+}
+
+static const char *explain(Run *run, const char *reason, int error)
+{
+    Arena *arena = run->arena;
+    System *system = run->session->system;
+    if (!reason || error == EMFILE)
+        return explain_error(run, error);
+    if (kernel_restriction(system) && strstr(reason, "probe_read"))
+        return kernel_restriction(system);
+    if (strstr(reason, "JIT") && !feature_present(system, FEATURE_JIT))
+        return "its loops need the BPF JIT, and net.core.bpf_jit_enable is 0";
     if (error == E2BIG || strstr(reason, "too complex") || strstr(reason, "too large"))
         return "it is too complex for the kernel to verify; use `for` in place of `unroll`, give "
                "str() and strncmp() smaller sizes, or split the clause";
@@ -145,8 +178,7 @@ static int load_copy(Image *image, const Site *site)
             close(again);
         if (session->shows_verifier || session->verbose)
             write_all(STDERR_FILENO, log, strlen(log));
-        const char *reason =
-            program < 0 ? arena_strdup(run->arena, explain(scratch, verdict(log), -program)) : NULL;
+        const char *reason = program < 0 ? explain(run, verdict(log), -program) : NULL;
         if (reason && image->mechanism->target && !site->is_exact)
             program = -!refuse_site(run, site, reason);
         else if (reason)
@@ -184,6 +216,8 @@ static bool load_unit(Run *run, Linker *linker, const Unit *unit)
     for (size_t first = 0; first < unit->sites.count && !run->session->stopping; first += each) {
         Loaded loaded = {
             unit, {unit->sites.at + first, each, each}, load_copy(&main, unit->sites.at[first])};
+        if (unit->run_counter != NO_STORAGE)
+            loaded.runs = run->storages[unit->run_counter];
         if (loaded.program > 0 && entry.name)
             loaded.entry_program = load_copy(&entry, unit->sites.at[first]);
         if (loaded.program < 0 || loaded.entry_program < 0)
@@ -195,11 +229,25 @@ static bool load_unit(Run *run, Linker *linker, const Unit *unit)
     return true;
 }
 
+static bool load_watcher(Run *run, Linker *linker, const Unit *watcher)
+{
+    if (table_get(&run->session->watchers, watcher->function))
+        return true;
+
+    Image image = {
+        .run = run, .unit = watcher, .mechanism = watcher->mechanism, .name = watcher->function};
+    int program = prepare(&image, linker) ? load_copy(&image, watcher->sites.at[0]) : -1;
+    return program > 0 && attach_watcher(run, watcher, program);
+}
+
 bool load_program(Run *run)
 {
     Linker *linker = linker_new(run->session->system, run->arena, run->program);
     if (!create_storages(run))
         return false;
+    EACH (watcher, run->program->watchers)
+        if (!load_watcher(run, linker, watcher))
+            return false;
     EACH (unit, run->program->units)
         if (!load_unit(run, linker, unit))
             return false;

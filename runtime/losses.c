@@ -1,5 +1,6 @@
 // What went uncounted or unprinted: said once when it starts, and in full at the end.
 #include <bpf/bpf.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "runtime/session.h"
@@ -8,6 +9,13 @@
 static const char missed_message[] =
     "the kernel skipped a hit, because it came inside another tracing program or a map operation, "
     "or because too many calls were waiting to return";
+
+static const char uncounted_message[] =
+    "the kernel skipped a hit that came inside another tracing program; before Linux 6.7 it keeps "
+    "no count";
+static const char samples_message[] =
+    "a sample was due and was missed: the kernel skips one inside another tracing program, and "
+    "when it throttles or delays the event";
 
 // The `missed` fields of struct bpf_link_info, which the oldest supported headers lack.
 static uint64_t link_misses(int link)
@@ -32,8 +40,31 @@ static struct bpf_prog_info program_info(int program)
     return info;
 }
 
-static uint64_t count_misses(const Run *run, const Loaded *loaded)
+static uint64_t count_runs(const Run *run, const Loaded *loaded)
 {
+    int cpus = system_cpus(run->session->system);
+    uint64_t by_cpu[cpus], runs = 0;
+    if (bpf_map_lookup_elem(loaded->runs, &(uint32_t){0}, by_cpu))
+        return 0;
+    for (int cpu = 0; cpu < cpus; cpu++)
+        runs += by_cpu[cpu];
+    return runs;
+}
+
+// The runs are read second, so that a sample in between is not taken for a missed one.
+static uint64_t count_missed_samples(const Run *run, Loaded *loaded)
+{
+    SampleCount samples = sampling_count(&run->attacher, loaded->program);
+    uint64_t runs = count_runs(run, loaded);
+    loaded->has_uncounted_misses = samples.was_throttled;
+    return samples.due > runs + samples.margin ? samples.due - runs : 0;
+}
+
+static uint64_t count_misses(const Run *run, Loaded *loaded)
+{
+    if (loaded->runs)
+        return count_missed_samples(run, loaded);
+
     uint64_t misses = loaded->link_count ? program_info(loaded->program).recursion_misses : 0;
     for (size_t i = 0; i < loaded->link_count; i++)
         misses += link_misses(run->attacher.links.at[loaded->first_link + i]);
@@ -49,14 +80,21 @@ void note_miss_baseline(Run *run)
 
 void note_final_misses(Run *run)
 {
-    EACH (loaded, run->loaded)
-        if (run->is_live && !loaded->is_detached)
-            loaded->misses = count_misses(run, loaded) - loaded->misses_at_start;
+    EACH (loaded, run->loaded) {
+        if (!run->is_live || loaded->is_detached)
+            continue;
+        uint64_t misses = count_misses(run, loaded);
+        loaded->misses = misses - MIN(misses, loaded->misses_at_start);
+    }
 }
 
-static bool misses_are_counted(const Run *run, const Loaded *loaded)
+bool misses_are_known(const Run *run, const Loaded *loaded)
 {
-    return loaded->unit->mechanism->exclusion != EXCLUDES_TRACING ||
+    const Mechanism *mechanism = loaded->unit->mechanism;
+    if (loaded->runs)
+        return !loaded->has_uncounted_misses;
+
+    return mechanism->exclusion != EXCLUDES_TRACING ||
            feature_present(run->session->system, FEATURE_MISS_COUNTS);
 }
 
@@ -69,8 +107,11 @@ static Loss loss_of_counter(const Run *run, size_t index, bool is_total)
 static Loss loss_of_misses(const Run *run, const Loaded *loaded, uint64_t misses, bool is_total)
 {
     Span span = loaded->unit->span;
-    return (Loss){
-        {"missed", span_text(run->arena, span), missed_message, span}, misses, true, is_total};
+    Counter what = {.kind = "missed",
+                    .subject = span_text(run->arena, span),
+                    .message = loaded->runs ? samples_message : missed_message,
+                    .span = span};
+    return (Loss){.what = what, .count = misses, .is_known = true, .is_total = is_total};
 }
 
 void report_new_losses(Run *run)
@@ -113,9 +154,7 @@ const Loaded *run_clause_stats(const Run *run, const Loaded *first, ClauseStats 
         stats->runs += info.run_cnt;
         stats->nanoseconds += info.run_time_ns;
         stats->misses += loaded->misses;
-        const Mechanism *mechanism = loaded->unit->mechanism;
-        stats->misses_known &=
-            !(mechanism->is_return || run->session->shows_stats) || misses_are_counted(run, loaded);
+        stats->misses_known &= misses_are_known(run, loaded);
     }
     return loaded;
 }
@@ -127,16 +166,26 @@ void report_total_losses(Run *run)
         if (loss.count && !same(loss.what.kind, "hits"))
             output_loss(&run->session->output, &loss);
     }
+
+    // A kernel that counts no misses gets one line, however many clauses there are.
+    Loss uncounted = {.what = {.kind = "missed", .message = uncounted_message}, .is_total = true};
+    Text subjects = {0};
     for (const Loaded *next, *loaded = run->loaded.at;
          loaded && loaded < run->loaded.at + run->loaded.count; loaded = next) {
         ClauseStats stats;
         next = run_clause_stats(run, loaded, &stats);
         Loss loss = loss_of_misses(run, loaded, stats.misses, true);
         loss.is_known = stats.misses_known;
-        if (stats.misses || (!stats.misses_known && loaded->unit->mechanism->is_return))
+        if (!stats.misses_known && !loaded->runs && !stats.misses)
+            text_printf(&subjects, "%s%s", subjects.length ? "; " : "", stats.name);
+        else if (stats.misses || !stats.misses_known)
             output_loss(&run->session->output, &loss);
         if (run->session->shows_stats)
             run->session->output.format->stats(&run->session->output, &stats,
                                                loaded == run->loaded.at);
     }
+
+    uncounted.what.subject = text_finish(&subjects, run->arena);
+    if (*uncounted.what.subject)
+        output_loss(&run->session->output, &uncounted);
 }

@@ -70,7 +70,24 @@ static bool is_full(const uint64_t *slot)
 
 MapView map_view(const MapStore *store)
 {
-    return (MapView){store->plan.name, store->plan.key, store->plan.value, store->plan.key_names};
+    const MapPlan *plan = &store->plan;
+    return (MapView){.name = plan->name,
+                     .key = plan->key,
+                     .value = plan->value,
+                     .key_names = plan->key_names,
+                     .is_additive = plan->is_additive};
+}
+
+bool map_view_merge(const MapView *view, uint64_t *into, const uint64_t *from)
+{
+    if (!view->is_additive || view->value->max_words == CANNOT_MERGE)
+        return false;
+
+    if (view->value->kind == TY_AGGREGATE)
+        aggregate_merge(view->value, into, from);
+    else
+        *into += *from;
+    return true;
 }
 
 // The values of the slots, merged across CPUs, by hash key.

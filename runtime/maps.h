@@ -27,6 +27,7 @@ typedef struct {
     VEC(Row) rows;
     uint64_t top, divisor; // 0 for all, and for none
     bool largest_first;
+    bool is_additive; // as in its plan
 } MapView;
 
 // Sorted rows point all over memory, so a loop over many of them should fetch ahead.
@@ -43,6 +44,8 @@ MapView map_view(const MapStore *store);
 MapView map_read(Arena *arena, MapStore *store, uint64_t generation);
 // Removes this generation and all before it. With `keep_keys`, its keys go on with zero values.
 void map_reap(MapStore *store, uint64_t generation, bool keep_keys);
+// Adds one row's value into another's. Returns false if the map's values are not of that kind.
+bool map_view_merge(const MapView *view, uint64_t *into, const uint64_t *from);
 // map_order.c
 // Sorts the rows as bpftrace does, and drops those that `top` leaves out.
 void map_view_sort(Arena *arena, MapView *view);

@@ -1,28 +1,63 @@
 // Serves /metrics with libmicrohttpd, from the session's own loop. Its sockets never block, so a
 // slow client costs only the memory of its answer. The library is loaded only for --metrics.
-#include <dlfcn.h>
 #include <errno.h>
 #include <microhttpd.h>
 #include <netdb.h>
 
+#include "base/library.h"
 #include "runtime/session.h"
 
 // clang-format off
 #define FUNCTIONS(X) \
     X(MHD_start_daemon) X(MHD_stop_daemon) X(MHD_run) X(MHD_get_daemon_info) \
     X(MHD_create_response_from_buffer) X(MHD_add_response_header) X(MHD_queue_response) \
-    X(MHD_destroy_response)
+    X(MHD_destroy_response) X(MHD_get_connection_info)
 // clang-format on
 
-enum { MOST_CLIENTS = 32, CLIENT_SECONDS = 30 };
+// The library's own limit is higher, since it takes a turn or two to drop a connection.
+enum { MOST_CLIENTS = 32, MOST_CONNECTIONS = 4 * MOST_CLIENTS, CLIENT_SECONDS = 30 };
 
 struct Metrics {
+    FUNCTIONS(LIBRARY_POINTER)
     struct MHD_Daemon *daemon;
-#define AS_POINTER(name) typeof(name) *name; // NOLINT(bugprone-macro-parentheses)
-    FUNCTIONS(AS_POINTER)
+    struct MHD_Connection *clients[MOST_CLIENTS]; // the one that asked longest ago is first
+    size_t client_count;
 };
 
-static void add_loss(Arena *arena, Text *out, Counter what, size_t index, uint64_t count)
+static void forget_client(struct Metrics *http, const struct MHD_Connection *connection)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < http->client_count; i++)
+        if (http->clients[i] != connection)
+            http->clients[kept++] = http->clients[i];
+    http->client_count = kept;
+}
+
+// So that idle connections can never keep a scrape out, the idlest makes room.
+static void note_active_client(struct Metrics *http, struct MHD_Connection *connection)
+{
+    forget_client(http, connection);
+    if (http->client_count == MOST_CLIENTS) {
+        struct MHD_Connection *idlest = http->clients[0];
+        shutdown(
+            http->MHD_get_connection_info(idlest, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+            SHUT_RDWR);
+        forget_client(http, idlest);
+    }
+    http->clients[http->client_count++] = connection;
+}
+
+static void note_connection(void *http, struct MHD_Connection *connection, void **state UNUSED,
+                            enum MHD_ConnectionNotificationCode news)
+{
+    if (news == MHD_CONNECTION_NOTIFY_STARTED)
+        note_active_client(http, connection);
+    else
+        forget_client(http, connection);
+}
+
+// `count` is NULL if it is unknown.
+static void add_loss(Arena *arena, Text *out, Counter what, size_t index, const uint64_t *count)
 {
     Text labels = {0};
     size_t line, column;
@@ -30,23 +65,30 @@ static void add_loss(Arena *arena, Text *out, Counter what, size_t index, uint64
     prometheus_label(&labels, "kind", what.kind);
     prometheus_label(&labels, "subject", what.subject);
     prometheus_label(&labels, "place", arena_printf(arena, "%zu:%zu#%zu", line, column, index));
-    text_printf(out, "sonde_losses_total{%s} %lu\n", text_finish(&labels, arena), count);
+    text_printf(out, "sonde_losses_total{%s} %s\n", text_finish(&labels, arena),
+                count ? arena_printf(arena, "%lu", *count) : "NaN");
 }
 
 static void add_losses(const Session *session, Arena *arena, Text *out)
 {
     text_add(out, "# HELP sonde_losses_total Updates, lines and hits that sonde could not "
                   "record.\n# TYPE sonde_losses_total counter\n");
+    size_t index = 0;
     EACH (each, session->runs) {
         const Run *run = *each;
         for (size_t i = 0; i < run->program->counters.count; i++)
             if (!same(run->program->counters.at[i].kind, "hits"))
-                add_loss(arena, out, run->program->counters.at[i], i, run->state->counters[i]);
-        EACH (loaded, run->loaded)
-            if (loaded->link_count)
-                add_loss(arena, out,
-                         (Counter){"missed", loaded->sites.at[0]->probe, NULL, loaded->unit->span},
-                         loaded - run->loaded.at, loaded->misses);
+                add_loss(arena, out, run->program->counters.at[i], index++,
+                         &run->state->counters[i]);
+
+        EACH (loaded, run->loaded) {
+            Counter missed = {.kind = "missed",
+                              .subject = loaded->sites.at[0]->probe,
+                              .span = loaded->unit->span};
+            if (loaded->link_count || loaded->runs)
+                add_loss(arena, out, missed, index++,
+                         misses_are_known(run, loaded) ? &loaded->misses : NULL);
+        }
     }
 }
 
@@ -55,10 +97,12 @@ static void describe_session(const Session *session, Text *out)
     Renderer renderer = session->output.renderer;
     renderer.for_terminal = false;
     Arena *arena = arena_new();
+    Table taken = {0};
+    table_add(arena, &taken, "sonde_losses_total");
     EACH (store, session->maps) {
         MapView view = map_read(arena, *store, (*store)->header->generation);
         map_view_sort(arena, &view);
-        prometheus_map(&renderer, arena, &view, out);
+        prometheus_map(&renderer, arena, &view, &taken, out);
     }
     add_losses(session, arena, out);
     arena_free(arena);
@@ -70,7 +114,8 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
                               void **state UNUSED)
 {
     const Session *session = context;
-    const struct Metrics *http = session->metrics;
+    struct Metrics *http = session->metrics;
+    note_active_client(http, connection);
     bool found = same(url, "/metrics") && is_word_in(method, "GET HEAD");
     Text body = {0};
     if (found)
@@ -98,13 +143,13 @@ static void stop(void *metrics)
 
 bool metrics_open(Session *session, const char *address)
 {
-    void *library = dlopen("libmicrohttpd.so.12", RTLD_NOW);
-    if (!library)
-        return diag_error(session->diagnostics, NOWHERE, "--metrics needs libmicrohttpd: %s",
-                          dlerror());
     struct Metrics *http = arena_alloc(session->arena, sizeof *http);
-#define LOOK_UP(name) http->name = (typeof(http->name))dlsym(library, #name);
-    FUNCTIONS(LOOK_UP)
+    const char *names[] = {FUNCTIONS(LIBRARY_NAME) NULL};
+    const char *problem = library_load("libmicrohttpd.so.12", names, http);
+    if (problem)
+        return diag_error(session->diagnostics, NOWHERE, "--metrics needs libmicrohttpd: %s",
+                          problem);
+
     const char *colon = strrchr(address, ':'), *port = colon ? colon + 1 : address;
     size_t bracket = *address == '[';
     const char *host =
@@ -125,7 +170,8 @@ bool metrics_open(Session *session, const char *address)
                           gai_strerror(error));
     http->daemon = http->MHD_start_daemon(
         MHD_USE_EPOLL | (found->ai_family == AF_INET6 ? MHD_USE_IPv6 : 0), 0, NULL, NULL, answer,
-        session, MHD_OPTION_SOCK_ADDR, found->ai_addr, MHD_OPTION_CONNECTION_LIMIT, MOST_CLIENTS,
+        session, MHD_OPTION_SOCK_ADDR, found->ai_addr, MHD_OPTION_CONNECTION_LIMIT,
+        MOST_CONNECTIONS, MHD_OPTION_NOTIFY_CONNECTION, note_connection, http,
         MHD_OPTION_CONNECTION_TIMEOUT, CLIENT_SECONDS, MHD_OPTION_END);
     freeaddrinfo(found);
     if (!http->daemon)

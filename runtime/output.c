@@ -68,8 +68,34 @@ static bool unwind_stacks(Output *output, const Type *type, char *data)
     return any;
 }
 
-// The kernel sees raw memory, which differs between samples of one and the same call stack.
-static void merge_unwound(Output *output, Arena *arena, MapView *view)
+static bool has_later_epoch(const Type *type, const char *data)
+{
+    if (type->kind == TY_STACK || same(type->name, "ksym") || same(type->name, "usym"))
+        return ((const StackHeader *)data)->image >> EPOCH_SHIFT;
+    if (type->kind == TY_TUPLE)
+        EACH (field, type->fields)
+            if (has_later_epoch(field->type, data + field->offset))
+                return true;
+    return false;
+}
+
+// One stack is several keys to the kernel if it was seen in several epochs, or if the key is raw
+// memory that is yet to be unwound.
+static bool has_split_keys(Output *output, const MapView *view)
+{
+    if (!view->key || type_is_scalar(view->key))
+        return false;
+    if (unwind_stacks(output, view->key, NULL))
+        return true;
+
+    EACH (row, view->rows)
+        if (has_later_epoch(view->key, row->key))
+            return true;
+    return false;
+}
+
+// Of values that were assigned, each different one keeps a row.
+static void merge_split_keys(Output *output, Arena *arena, MapView *view)
 {
     Table rows = {0};
     Text identity = {0};
@@ -77,21 +103,22 @@ static void merge_unwound(Output *output, Arena *arena, MapView *view)
     EACH (row, view->rows) {
         unwind_stacks(output, view->key, (char *)row->key);
         render(&output->renderer, &json_style, &identity, view->key, row->key);
+        if (!view->is_additive)
+            render(&output->renderer, &json_style, &identity, view->value, row->value);
+
         void **place = table_place(arena, &rows, text_finish(&identity, arena));
-        if (!*place)
-            *place = (view->rows.at[kept++] = *row).value;
-        else if (view->value->kind == TY_AGGREGATE)
-            aggregate_merge(view->value, *place, row->value);
-        else if (view->value->kind == TY_INT) // counted with ++ or +=
-            *(uint64_t *)*place += *row->value;
+        if (*place && (!view->is_additive || map_view_merge(view, *place, row->value)))
+            continue;
+        *place = row->value;
+        view->rows.at[kept++] = *row;
     }
     view->rows.count = kept;
 }
 
 void output_map(Output *output, Arena *arena, MapView *view)
 {
-    if (view->key && unwind_stacks(output, view->key, NULL))
-        merge_unwound(output, arena, view);
+    if (has_split_keys(output, view))
+        merge_split_keys(output, arena, view);
     map_view_sort(arena, view);
     output->format->map(output, arena, view);
 }

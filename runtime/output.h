@@ -108,5 +108,7 @@ bool fold_stacks(Output *output, Arena *arena, const MapView *view, Text *out, b
 // flamegraph.c
 void draw_flamegraph(Text *out, char *folded);
 // prometheus.c
-void prometheus_map(const Renderer *renderer, Arena *arena, const MapView *view, Text *out);
+// `taken` has the names of the page's series so far.
+void prometheus_map(const Renderer *renderer, Arena *arena, const MapView *view, Table *taken,
+                    Text *out);
 void prometheus_label(Text *out, const char *name, const char *value);

@@ -11,9 +11,10 @@
 
 enum { SECOND = 1000000000 };
 
-static void present_symbol(const Renderer *renderer, Text *out, const StackHeader *owner,
-                           uint64_t address)
+static void present_symbol(const Renderer *renderer, Text *out, const uint64_t *words)
 {
+    const StackHeader *owner = (const StackHeader *)words;
+    uint64_t address = words[sizeof *owner / 8];
     Arena *arena = arena_new();
     StackFrames frames = {0};
     symbolize(renderer->symbolizer, renderer->config, owner, address, false, arena, &frames);
@@ -22,16 +23,6 @@ static void present_symbol(const Renderer *renderer, Text *out, const StackHeade
     else
         text_printf(out, "0x%lx", address);
     arena_free(arena);
-}
-
-static void present_ksym(const Renderer *renderer, Text *out, const uint64_t *words)
-{
-    present_symbol(renderer, out, NULL, words[0]);
-}
-
-static void present_usym(const Renderer *renderer, Text *out, const uint64_t *words)
-{
-    present_symbol(renderer, out, (const StackHeader *)words, words[sizeof(StackHeader) / 8]);
 }
 
 // Only the local file is read: a directory service may be the very thing that is in trouble.
@@ -126,8 +117,8 @@ void present_opaque(const Renderer *renderer, Text *out, const Type *type, const
         const char *name;
         void (*present)(const Renderer *, Text *, const uint64_t *);
     } presenters[] = {
-        {"ksym", present_ksym},
-        {"usym", present_usym},
+        {"ksym", present_symbol},
+        {"usym", present_symbol},
         {"username", present_username},
         {"inet", present_inet},
         {"macaddr", present_macaddr},

@@ -22,6 +22,7 @@ typedef struct {
     uint32_t key_size, value_size, entries, flags;
     const void *contents;   // of the first value
     bool per_load;          // each loaded copy of a program has its own
+    bool is_of_session;     // all of a session's programs share the one of this name
     const PerfEvent *event; // fills a perf event array
     bool event_follows_task;
     const char *path; // of the cgroup that fills a cgroup array
@@ -39,6 +40,18 @@ typedef struct {
 } State;
 
 #define EXIT_REQUESTED (1ULL << 32) // above the exit code
+
+// The storages of codegen/watchers.c that the runtime uses too.
+#define FOLLOWED_STORAGE "followed"     // a bit for each process id
+#define EPOCH_ENDS_STORAGE "epoch_ends" // the time, by a user stack's header
+#define MACHINE_STORAGE "machine"
+
+enum { MOST_PROCESS_IDS = 1 << 22 }; // PID_MAX_LIMIT
+
+typedef struct {
+    uint64_t pid_namespace;
+    uint64_t module_loads, module_epoch, module_was_freed;
+} MachineState;
 
 // A print and clear that was put off, because too many waited.
 typedef struct {
@@ -75,6 +88,7 @@ typedef struct {
     uint64_t capacity;
     bool has_generations, is_counted, is_observed;
     bool avoids_reserve; // once there are keys in the overflow
+    bool is_additive;    // nothing is assigned to it, so the values of two keys can be added up
     bool has_digest;     // the hash key is a digest, and the key itself follows the value
 } MapPlan;
 
@@ -125,6 +139,7 @@ typedef struct {
     Span span, whole; // of the clause's probes, and of all of it
     bool uses_cookie, uses_scratch;
     int hit_counter; // or -1
+    int run_counter; // a storage, in a program that a perf event runs
 } Unit;
 
 typedef struct {
@@ -148,7 +163,6 @@ typedef struct {
     VEC(MapPlan *) maps;
     VEC(Action *) actions;
     VEC(Counter) counters;
-    VEC(Unit) units;
+    VEC(Unit) units, watchers;
     size_t probe_count;
-    bool needs_address_spaces; // to symbolize user addresses
 } Program;

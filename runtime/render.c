@@ -135,6 +135,8 @@ static void walk_fields(Walk *state, const Type *type, const char *data, const c
             field->bit_width ? (field->bit_offset + field->bit_width + 7U) / 8 : field->type->size;
         if (type->kind == TY_STRUCT && (uint64_t)field->offset + size > type->size)
             continue; // corrupt debug information
+        if (field->offset_in_vtable)
+            continue; // a virtual base, which need not lie within these bytes
         if (same(field->name, "")) {
             if (field->type->kind == TY_STRUCT && state->depth++ < DEEPEST_VALUE)
                 walk_fields(state, field->type, data + field->offset, between, first);

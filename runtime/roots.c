@@ -47,20 +47,6 @@ Root *root_of(Arena *arena, Roots *roots, uint32_t pid, Root *otherwise)
     return root ? root : otherwise;
 }
 
-// Many services have mounts of their own but the machine's libraries, which are read only once.
-Binary *root_open(System *system, Root *root, const char *path, const char *route)
-{
-    if (!root)
-        return binary_open(system, route ? route : path);
-    Arena *scratch = arena_new();
-    route = route ? route : JOIN(scratch, root->path, path);
-    Binary *binary = is_same_file(route, path)
-                         ? binary_open(system, path)
-                         : binary_open_in(system, root->arena, &root->binaries, route);
-    arena_free(scratch);
-    return binary;
-}
-
 void roots_sweep(Roots *roots)
 {
     size_t kept = 0;

@@ -1,13 +1,12 @@
 // The root folders of containers, held so that their files can be read after their processes end.
 #pragma once
 
-#include "system/binary.h"
+#include "base/arena.h"
 
 typedef struct {
-    Arena *arena; // has the descriptors, and the files that were opened through them
+    Arena *arena; // has the descriptors
     const char *path;
     uint64_t mount, inode;
-    Table binaries;
     bool is_needed;
 } Root;
 
@@ -15,7 +14,5 @@ typedef VEC(Root *) Roots;
 
 // NULL if it is sonde's own, and `otherwise` if the process is gone.
 Root *root_of(Arena *arena, Roots *roots, uint32_t pid, Root *otherwise);
-// `root` may be NULL. `route` replaces the path of a file that has been deleted.
-Binary *root_open(System *system, Root *root, const char *path, const char *route);
 // Releases those that are not marked as needed, and clears the marks.
 void roots_sweep(Roots *roots);

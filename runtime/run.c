@@ -27,7 +27,7 @@ static bool open_ring(Run *run)
     run->ring = ring_buffer__new(run->storages[STORAGE_RING], deliver, run, NULL);
     arena_defer(run->arena, release_ring, run->ring);
     return run->ring || diag_error(run->session->diagnostics, NOWHERE,
-                                   "cannot open the ring buffer: %s", strerror(errno));
+                                   "cannot open the ring buffer: %s", explain_error(run, errno));
 }
 
 bool run_consume(Run *run, size_t most)
@@ -45,9 +45,8 @@ Run *run_open(Session *session, Arena *arena, Program *program)
     run->reported = arena_alloc(arena, program->counters.count * sizeof(uint64_t));
     Progress *progress = progress_begin("Attaching");
     bool ready = bind_handlers(run) && load_program(run) && open_ring(run) && attach_program(run);
-    if (ready && program->needs_address_spaces)
-        spaces_track(session->output.renderer.symbolizer->spaces,
-                     session->follows ? 0 : session->pid);
+    if (ready)
+        watchers_start(run);
     progress_end(progress);
     PUSH(session->arena, session->runs, run);
     if (ready)
@@ -129,7 +128,7 @@ void run_stop(Run *run)
     timers_stop(run);
     note_final_misses(run);
     bool has_results = run->program->maps.count || run->program->counters.count;
-    if (run->attacher.links.count && has_results)
+    if ((run->attacher.links.count || run->attacher.samplers.count) && has_results)
         session_barrier(run->session);
     run->is_live = false;
     run_consume(run, SIZE_MAX);
@@ -145,6 +144,7 @@ void run_detach(Run *run, Loaded *loaded)
 {
     if (loaded->link_count)
         close_links(run->attacher.links.at + loaded->first_link, loaded->link_count);
+    sampling_end(&run->attacher, loaded->program);
     __atomic_store_n(&loaded->is_detached, true, __ATOMIC_RELAXED);
 }
 
@@ -153,6 +153,7 @@ void run_close(Run *run)
     Session *session = run->session;
     timers_stop(run);
     Progress *progress = progress_begin("Detaching");
+    sampling_end(&run->attacher, -1);
     close_links(run->attacher.links.at, run->attacher.links.count);
     progress_end(progress);
     text_free(&run->rows);

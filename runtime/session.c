@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "runtime/session.h"
+#include "system/process.h"
 
 enum {
     RECORDS_PER_TURN = 4096,
@@ -40,6 +41,14 @@ bool session_open(Session *session)
     signal(SIGPIPE, SIG_IGN);
     session->signals = signalfd(-1, &wanted, SFD_NONBLOCK | SFD_CLOEXEC);
     arena_defer_close(session->arena, session->signals);
+    session->announcements = -1;
+
+    pid_t process = session->pid ? process_status(session->pid, "Tgid") : 0;
+    if (process && process != session->pid)
+        return diag_error(
+            session->diagnostics, NOWHERE,
+            "%d is a thread of process %d; use -p %d, and /tid == %d/ for that thread",
+            session->pid, process, process, session->pid);
     session->pidfd = session->pid ? (int)syscall(SYS_pidfd_open, session->pid, 0) : -1;
     if (session->pid && session->pidfd < 0)
         return diag_error(session->diagnostics, NOWHERE, "cannot trace process %d: %s",
@@ -137,14 +146,15 @@ static int choose_timeout(Session *session, uint64_t now)
 
 bool session_wait(Session *session, int extra)
 {
-    enum { EXTRA, SIGNALS, PROCESS, CHILD, METRICS, SPACES, RINGS };
+    enum { EXTRA, SIGNALS, PROCESS, CHILD, METRICS, SPACES, ANNOUNCEMENTS, RINGS };
     Spaces *spaces = session->output.renderer.symbolizer->spaces;
     int fixed[RINGS] = {extra,
                         session->signals,
                         session->pidfd,
                         session->child.pid ? session->child.pidfd : -1,
                         metrics_descriptor(session),
-                        spaces_descriptor(spaces)};
+                        spaces_descriptor(spaces),
+                        session->announcements};
     struct pollfd waits[RINGS + session->runs.count];
     for (size_t i = 0; i < COUNT_OF(waits); i++)
         waits[i] = (struct pollfd){
@@ -152,6 +162,8 @@ bool session_wait(Session *session, int extra)
     poll(waits, COUNT_OF(waits), choose_timeout(session, system_clock(CLOCK_MONOTONIC)));
     if (waits[SPACES].revents)
         spaces_update(spaces);
+    if (waits[ANNOUNCEMENTS].revents)
+        watchers_hear(session);
     bool had_records = consume(session, RECORDS_PER_TURN);
     uint64_t now = system_clock(CLOCK_MONOTONIC);
     session->last_record = had_records ? now : session->last_record;
@@ -162,6 +174,8 @@ bool session_wait(Session *session, int extra)
     finish_turn(session);
     if (!session->stopping)
         sweep_when_due(session, now);
+    if (!session->stopping && session->watches_modules)
+        kernel_symbols_update(session->output.renderer.symbolizer->kernel);
     return waits[EXTRA].revents;
 }
 

@@ -15,8 +15,10 @@ typedef struct {
     const Unit *unit;
     Sites sites;
     int program, entry_program;
+    int runs; // the map that counts them, if a perf event runs it
     size_t first_link, link_count;
     uint64_t misses_at_start, misses;
+    bool has_uncounted_misses;
     bool miss_reported, is_detached;
 } Loaded;
 
@@ -46,6 +48,11 @@ typedef struct {
     int go, pidfd; // `go` lets it run
 } Child;
 
+typedef struct {
+    int fd;
+    void *memory; // NULL unless it can be mapped
+} SessionStorage;
+
 struct Session {
     Arena *arena;
     System *system;
@@ -62,7 +69,10 @@ struct Session {
     bool stopping;                   // because of a signal, or because the process has ended
     uint64_t wake_time, last_record; // CLOCK_MONOTONIC; session_wait returns by the first, if set
     uint64_t next_sweep;
-    size_t skipped_commands; // of system(), after a signal
+    size_t skipped_commands;  // of system(), after a signal
+    Table storages, watchers; // those that all runs share, by name
+    int announcements;        // a socket on which the kernel tells of its devices, or -1
+    bool is_following, watches_modules;
     Table captures;
     struct Metrics *metrics;
 };
@@ -105,6 +115,8 @@ int fire_program(int program, uint32_t *result);
 
 // loader.c
 bool load_program(Run *run);
+// What an errno from the kernel means, with the setting or limit behind it if there is one.
+const char *explain_error(Run *run, int error);
 // A refusal fails a site that was named exactly, and is counted for one that a wildcard matched.
 bool refuse_site(Run *run, const Site *site, const char *reason);
 
@@ -113,8 +125,17 @@ bool refuse_site(Run *run, const Site *site, const char *reason);
 int create_storage(Run *run, const Storage *storage);
 bool create_storages(Run *run);
 
+// watchers.c
+bool attach_watcher(Run *run, const Unit *watcher, int program);
+// Once a run is attached, puts to use whatever its watchers keep.
+void watchers_start(Run *run);
+// Reads the session's announcements.
+void watchers_hear(Session *session);
+
 // links.c
 bool attach_program(Run *run);
+// Lets the command of -c run, and attaches what has to wait for it to start.
+void release_command(Run *run);
 void close_links(int *links, size_t count);
 
 // handlers.c
@@ -131,6 +152,8 @@ bool bind_handlers(Run *run);
 void note_miss_baseline(Run *run);
 void note_final_misses(Run *run);
 void report_new_losses(Run *run);
+// Whether `misses` is all of them.
+bool misses_are_known(const Run *run, const Loaded *loaded);
 // Adds up the programs of the clause that starts at `first`, and returns the one after them.
 const Loaded *run_clause_stats(const Run *run, const Loaded *first, ClauseStats *stats);
 // With --stats, also the figures of each clause.
@@ -151,6 +174,9 @@ bool run_benchmarks(Run *run);
 // The child waits, and runs the command only when it is released.
 bool child_spawn(Session *session, const char *command);
 void child_release(Child *child);
+// The same, but holds it to call `then` once it has relocated the files of these sites' semaphores.
+void child_release_relocated(Child *child, const Sites *sites, void (*then)(void *), void *context);
+void child_report_death(Session *session);
 void child_end(Child *child);
 
 // metrics.c

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <time.h>
 
 #include "system/perf.h"
 
@@ -15,8 +16,9 @@ static void unmap_buffer(void *buffer)
 }
 
 // Every record wakes the reader, since a container must be found while it runs.
-static void open_buffer(SideBand *band, Arena *arena, pid_t only, int cpu)
+void side_band_add_cpu(SideBand *band, Arena *arena, int cpu)
 {
+    pid_t only = band->only;
     struct perf_event_attr attr = {.type = PERF_TYPE_SOFTWARE,
                                    .config = PERF_COUNT_SW_DUMMY,
                                    .sample_type = PERF_SAMPLE_TIME,
@@ -26,7 +28,10 @@ static void open_buffer(SideBand *band, Arena *arena, pid_t only, int cpu)
                                    .task = 1,
                                    .watermark = 1,
                                    .sample_id_all = 1,
+                                   .mmap2 = 1,
                                    .comm_exec = 1,
+                                   .use_clockid = 1,
+                                   .clockid = CLOCK_MONOTONIC,
                                    .wakeup_watermark = 1};
     int fd = perf_open(attr, only ? only : -1, cpu);
     if (fd < 0)
@@ -42,21 +47,22 @@ static void open_buffer(SideBand *band, Arena *arena, pid_t only, int cpu)
 
 SideBand side_band_open(System *system, pid_t only)
 {
-    SideBand band = {epoll_create1(EPOLL_CLOEXEC)};
+    SideBand band = {.poller = epoll_create1(EPOLL_CLOEXEC), .only = only};
     arena_defer_close(system->arena, band.poller);
     for (int cpu = 0; cpu < system_cpus(system); cpu++)
-        open_buffer(&band, system->arena, only, cpu);
+        side_band_add_cpu(&band, system->arena, cpu);
     return band;
 }
 
-static uint64_t time_of(const SideRecord *record)
+uint64_t side_record_time(const SideRecord *record)
 {
     return *(const uint64_t *)((const char *)record + record->header.size - 8);
 }
 
 static int by_time(const void *a, const void *b)
 {
-    return ORDER(time_of(*(SideRecord *const *)a), time_of(*(SideRecord *const *)b));
+    return ORDER(side_record_time(*(SideRecord *const *)a),
+                 side_record_time(*(SideRecord *const *)b));
 }
 
 SideRecords side_band_read(const SideBand *band, Arena *arena)

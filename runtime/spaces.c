@@ -1,12 +1,13 @@
 // The mappings that exist at the start come from /proc, and later ones from the side band.
 #include "runtime/spaces.h"
 
+#include <bpf/bpf.h>
 #include <errno.h>
 #include <signal.h>
+#include <sys/sysmacros.h>
 
-#include "runtime/roots.h"
+#include "runtime/mapped_files.h"
 #include "runtime/side_band.h"
-#include "system/process.h"
 
 enum {
     FEW_IMAGES = 1000,
@@ -16,9 +17,8 @@ enum {
 
 typedef struct Region {
     Mapping mapping;
-    uint32_t pid; // that mapped it
-    Binary *binary;
-    bool was_opened;
+    uint64_t time;        // of the mapping; 0 if it was there from the start
+    MappedFile *file;     // NULL if it could not be reached
     struct Region *older; // a child shares its parent's list
     struct Region *copy;  // during a sweep
 } Region;
@@ -44,6 +44,8 @@ struct Spaces {
     System *system;
     SideBand band;
     Roots roots;
+    MappedFiles files;
+    int epoch_ends;
     Known known;
     size_t needed_images; // at the last sweep
 };
@@ -51,6 +53,7 @@ struct Spaces {
 static void release(void *resource)
 {
     Spaces *spaces = resource;
+    mapped_files_sweep(&spaces->files);
     roots_sweep(&spaces->roots);
     arena_free(spaces->known.arena);
 }
@@ -92,29 +95,43 @@ static Region *new_region(Known *known, Region region)
     return arena_copy(known->arena, &region, sizeof region);
 }
 
-static void add_region(Known *known, Image *image, Mapping mapping)
+static void add_region(Spaces *spaces, Image *image, Mapping mapping, uint64_t time)
 {
-    image->regions = new_region(known, (Region){mapping, image->pid, .older = image->regions});
+    Region region = {
+        .mapping = mapping,
+        .time = time,
+        .file = mapped_file(&spaces->files, (pid_t)image->pid, image->root, &mapping, time),
+        .older = image->regions,
+    };
+    image->regions = new_region(&spaces->known, region);
 }
 
 static void read_process(Spaces *spaces, uint32_t pid)
 {
     Arena *scratch = arena_new();
-    Mappings mappings = process_mappings(scratch, (pid_t)pid);
+    Mappings mappings = process_mappings(scratch, (pid_t)pid, 'x');
     Image *image = mappings.count ? begin_program(spaces, pid, NULL) : NULL;
     EACH (mapping, mappings)
-        add_region(&spaces->known, image, *mapping);
+        add_region(spaces, image, *mapping, 0);
     arena_free(scratch);
 }
 
-void spaces_track(Spaces *spaces, pid_t only)
+void spaces_track(Spaces *spaces, pid_t only, int epoch_ends)
 {
     if (spaces->band.poller >= 0)
         return;
+
+    spaces->epoch_ends = epoch_ends;
     spaces->band = side_band_open(spaces->system, only);
     Pids pids = only ? (Pids){&only, 1, 1} : process_ids_in(spaces->known.arena, "/proc");
     EACH (pid, pids)
         read_process(spaces, *pid);
+}
+
+void spaces_resume_cpu(Spaces *spaces, int cpu)
+{
+    if (spaces->band.poller >= 0)
+        side_band_add_cpu(&spaces->band, spaces->system->arena, cpu);
 }
 
 int spaces_descriptor(const Spaces *spaces)
@@ -132,10 +149,18 @@ static void apply(Spaces *spaces, const SideRecord *record)
         add_image(known, (Image){record->pid, image ? image->regions : NULL, root});
     if (type == PERF_RECORD_COMM && record->header.misc & PERF_RECORD_MISC_COMM_EXEC)
         begin_program(spaces, record->pid, root);
-    if (type == PERF_RECORD_MMAP && image && record->path[0] == '/' && record->path[1] != '/')
-        add_region(
-            known, image,
-            (Mapping){record->start, record->start + record->length, record->offset, record->path});
+    if (type != PERF_RECORD_MMAP2 || !image || record->path[0] != '/' || record->path[1] == '/')
+        return;
+
+    Mapping mapping = {
+        .start = record->start,
+        .end = record->start + record->length,
+        .offset = record->offset,
+        .device = makedev(record->major, record->minor),
+        .inode = record->inode,
+        .path = record->path,
+    };
+    add_region(spaces, image, mapping, side_record_time(record));
 }
 
 void spaces_update(Spaces *spaces)
@@ -147,20 +172,43 @@ void spaces_update(Spaces *spaces)
     arena_free(scratch);
 }
 
-static Region *region_at(const Image *image, uint64_t address)
+// The first from `region` on, going back in time.
+static Region *region_from(Region *region, uint64_t address)
 {
-    for (Region *region = image->regions; region; region = region->older)
+    for (; region; region = region->older)
         if (address >= region->mapping.start && address < region->mapping.end)
             return region;
     return NULL;
 }
 
+static Region *region_at(const Image *image, uint64_t address)
+{
+    return region_from(image->regions, address);
+}
+
+// Of several files that have been at an address, the last to come before the owner's epoch ended.
+static const Region *region_in_epoch(const Spaces *spaces, const Image *image,
+                                     const StackHeader *owner, uint64_t address)
+{
+    Region *region = region_at(image, address);
+    if (!region || !region_from(region->older, address))
+        return region;
+
+    StackHeader key = {.pid = owner->pid, .image = owner->image};
+    uint64_t end = UINT64_MAX;
+    bpf_map_lookup_elem(spaces->epoch_ends, &key, &end);
+    while (region && region->time > end)
+        region = region_from(region->older, address);
+    return region;
+}
+
 // Of the programs that have had one process id, the next whose code ends where the owner's did.
 static Image *next_match(Image *image, const StackHeader *owner)
 {
+    uint64_t code_end = owner->image & ((1ULL << EPOCH_SHIFT) - 1);
     for (; image; image = image->older) {
-        const Region *code = region_at(image, owner->image - 1);
-        if (code && code->mapping.end == round_up(owner->image, PAGE))
+        const Region *code = region_at(image, code_end - 1);
+        if (code && code->mapping.end == round_up(code_end, PAGE))
             break;
     }
     return image;
@@ -188,28 +236,19 @@ static Image *find_image_thoroughly(Spaces *spaces, const StackHeader *owner, ui
     return find_image(spaces, owner, address);
 }
 
-static Binary *open_region(Spaces *spaces, Root *root, const Region *region)
-{
-    const Mapping *mapping = &region->mapping;
-    const char *route = ends_with(mapping->path, " (deleted)")
-                            ? arena_printf(spaces->known.arena, "/proc/%u/map_files/%lx-%lx",
-                                           region->pid, mapping->start, mapping->end)
-                            : NULL;
-    return root_open(spaces->system, root, mapping->path, route);
-}
-
 bool spaces_find(Spaces *spaces, const StackHeader *owner, uint64_t address, Placed *placed)
 {
     const Image *image = find_image(spaces, owner, address);
     image = image ? image : find_image_thoroughly(spaces, owner, address);
-    Region *region = image ? region_at(image, address) : NULL;
+    const Region *region = image ? region_in_epoch(spaces, image, owner, address) : NULL;
     if (!region)
         return false;
-    if (!region->was_opened)
-        region->binary = open_region(spaces, image->root, region);
-    region->was_opened = true;
-    *placed = (Placed){region->binary, region->mapping.path,
-                       address - region->mapping.start + region->mapping.offset, 0};
+
+    *placed = (Placed){
+        .binary = region->file ? mapped_file_binary(spaces->system, region->file) : NULL,
+        .path = region->mapping.path,
+        .offset = address - region->mapping.start + region->mapping.offset,
+    };
     if (placed->binary && !binary_address_of(placed->binary, placed->offset, &placed->address))
         placed->binary = NULL;
     return true;
@@ -221,17 +260,32 @@ static bool is_running(const Known *known, const Image *image)
            (!kill((pid_t)image->pid, 0) || errno == EPERM);
 }
 
+static void mark_needs(const Image *image)
+{
+    if (image->root)
+        image->root->is_needed = true;
+    for (const Region *region = image->regions; region; region = region->older)
+        if (region->file)
+            region->file->is_needed = true;
+}
+
+// A file that is held open keeps its disk space, and keeps its file system mounted.
 bool spaces_need_sweep(Spaces *spaces)
 {
     EACH (image, spaces->known.images)
-        if ((*image)->root && !(*image)->root->is_needed)
-            (*image)->root->is_needed = is_running(&spaces->known, *image);
-    bool has_deserted_root = false;
+        if (is_running(&spaces->known, *image))
+            mark_needs(*image);
+
+    bool holds_deserted = false;
     EACH (root, spaces->roots) {
-        has_deserted_root |= !(*root)->is_needed;
+        holds_deserted |= !(*root)->is_needed;
         (*root)->is_needed = false;
     }
-    return has_deserted_root || spaces->known.images.count > 2 * spaces->needed_images + FEW_IMAGES;
+    EACH (file, spaces->files.files) {
+        holds_deserted |= !(*file)->is_needed;
+        (*file)->is_needed = false;
+    }
+    return holds_deserted || spaces->known.images.count > 2 * spaces->needed_images + FEW_IMAGES;
 }
 
 void spaces_keep(Spaces *spaces, const StackHeader *owner)
@@ -263,12 +317,12 @@ void spaces_sweep(Spaces *spaces)
         image.idle_sweeps = is_needed ? 0 : image.idle_sweeps + 1;
         if (image.idle_sweeps == SWEEPS_TO_FORGET)
             continue;
-        if (image.root)
-            image.root->is_needed = true;
+        mark_needs(&image);
         image.regions = copy_regions(&kept, image.regions);
         image.is_kept = false;
         add_image(&kept, image);
     }
+    mapped_files_sweep(&spaces->files);
     roots_sweep(&spaces->roots);
     arena_free(spaces->known.arena);
     spaces->known = kept;

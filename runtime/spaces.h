@@ -8,7 +8,9 @@ typedef struct Spaces Spaces;
 
 Spaces *spaces_new(System *system);
 // Notes the mappings of all processes, or of `only`, and follows their changes from now on.
-void spaces_track(Spaces *spaces, pid_t only);
+// `epoch_ends` is the kernel map that says when each epoch of a process ended.
+void spaces_track(Spaces *spaces, pid_t only, int epoch_ends);
+void spaces_resume_cpu(Spaces *spaces, int cpu);
 // Readable when there is news for spaces_update; -1 before spaces_track.
 int spaces_descriptor(const Spaces *spaces);
 void spaces_update(Spaces *spaces);
@@ -21,7 +23,7 @@ typedef struct {
 
 bool spaces_find(Spaces *spaces, const StackHeader *owner, uint64_t address, Placed *placed);
 
-// Whether many processes have ended, or all of a container's.
+// Whether many processes have ended, or all that used some file or container.
 bool spaces_need_sweep(Spaces *spaces);
 // Spares a process from the next sweep.
 void spaces_keep(Spaces *spaces, const StackHeader *owner);

@@ -68,7 +68,7 @@ int create_storage(Run *run, const Storage *storage)
         diag_error(run->session->diagnostics, NOWHERE,
                    "the kernel cannot create the map %s (%u entries of %u bytes): %s",
                    storage->name, storage->entries, storage->key_size + storage->value_size,
-                   strerror(-map));
+                   explain_error(run, -map));
     } else if (!fill(run, storage, map)) {
         close(map);
         return -1;
@@ -109,6 +109,29 @@ static bool create_owned(Run *run, Arena *owner, int index)
     return fd >= 0;
 }
 
+static bool adopt_from_session(Run *run, int index)
+{
+    Session *session = run->session;
+    const Storage *storage = &run->program->storages.at[index];
+    SessionStorage *shared = table_get(&session->storages, storage->name);
+    if (shared) {
+        run->storages[index] = shared->fd;
+        return true;
+    }
+
+    if (!create_owned(run, session->arena, index))
+        return false;
+    shared = NEW(session->arena, SessionStorage, .fd = run->storages[index]);
+    if (storage->flags & BPF_F_MMAPABLE) {
+        shared->memory = map_memory(run, session->arena, shared->fd, storage->value_size);
+        if (!shared->memory)
+            return false;
+    }
+    *table_place(session->arena, &session->storages, arena_strdup(session->arena, storage->name)) =
+        shared;
+    return true;
+}
+
 static MapStore *create_store(Run *run, const MapPlan *plan)
 {
     Arena *arena = arena_new();
@@ -144,9 +167,13 @@ bool create_storages(Run *run)
         if (plan->overflow != NO_STORAGE)
             run->storages[plan->overflow] = store->overflow;
     }
-    for (size_t i = 0; i < program->storages.count; i++)
-        if (!program->storages.at[i].per_load && !create_owned(run, run->arena, (int)i))
+    for (int i = 0; i < (int)program->storages.count; i++) {
+        const Storage *storage = &program->storages.at[i];
+        if (storage->is_of_session && !adopt_from_session(run, i))
             return false;
+        if (!storage->per_load && !create_owned(run, run->arena, i))
+            return false;
+    }
     run->state = map_memory(run, run->arena, run->storages[STORAGE_STATE],
                             program->storages.at[STORAGE_STATE].value_size);
     return run->state;

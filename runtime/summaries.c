@@ -33,7 +33,7 @@ static uint64_t extreme(const Type *type, const uint64_t *words)
 static uint64_t population(const Type *type, const uint64_t *words)
 {
     uint64_t total = 0;
-    for (size_t i = type->max_words ? QUANTILE_FIRST_BUCKET : 0; i < type->size / 8; i++)
+    for (size_t i = type->max_words ? QUANTILE_FIRST_BUCKET : 0; i < bucket_count(type); i++)
         total += words[i];
     return total;
 }
@@ -56,12 +56,12 @@ static Bucket bucket_at(const Type *type, size_t index)
     }
     uint64_t start = (uint64_t)parameters[0] + ((uint64_t)index - 1) * parameters[2];
     return (Bucket){(int64_t)start, (int64_t)(start + parameters[2] - 1), index > 0,
-                    index + 1 < type->size / 8, 0};
+                    index + 1 < bucket_count(type), 0};
 }
 
 static void read_buckets(Arena *arena, const Type *type, const uint64_t *words, Reading *reading)
 {
-    size_t first = 0, end = type->size / 8;
+    size_t first = 0, end = bucket_count(type);
     while (end && !words[end - 1] && !reading->has_empty_ends)
         end--;
     while (first < end && !words[first] && !reading->has_empty_ends)

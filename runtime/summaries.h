@@ -23,6 +23,12 @@ static inline uint64_t log_bucket_start(size_t bucket, int bits)
     return (uint64_t)(bucket - (shift << bits)) << shift;
 }
 
+// The words of a histogram, without its total.
+static inline size_t bucket_count(const Type *histogram)
+{
+    return histogram->size / 8 - histogram->has_total;
+}
+
 // quantiles: the maximum, the minimum, buckets for values from zero up, and then for negative ones.
 enum { QUANTILE_BITS = 5, QUANTILE_FIRST_BUCKET = 2 };
 

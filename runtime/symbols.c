@@ -3,15 +3,16 @@
 #include <sys/param.h>
 
 #include "runtime/progress.h"
+#include "system/demangle.h"
 #include "system/dwarf.h"
-#include "system/kallsyms.h"
 
 // Marks a dw_ustack value that already holds return addresses.
 enum { UNWOUND = 1U << 30 };
 
 Symbolizer *symbolizer_new(System *system)
 {
-    return NEW(system->arena, Symbolizer, .system = system, .spaces = spaces_new(system));
+    return NEW(system->arena, Symbolizer, .system = system, .spaces = spaces_new(system),
+               .kernel = kernel_symbols_new(system));
 }
 
 // A return address belongs to the call before it, which may be its function's last instruction.
@@ -42,19 +43,34 @@ static StackFrames *look_up(Arena *arena, const Config *config, const Placed *pl
     return frames;
 }
 
+static StackFrame kernel_frame(Symbolizer *symbolizer, Arena *arena, const StackHeader *owner,
+                               uint64_t address, bool is_return_address)
+{
+    StackFrame frame = {.address = address};
+    KernelSymbol symbol;
+    if (kernel_symbols_find(symbolizer->kernel, arena, owner->image >> EPOCH_SHIFT,
+                            address - is_return_address, &symbol)) {
+        frame.name = arena_strdup(arena, symbol.name);
+        frame.offset = address - symbol.address;
+    }
+    return frame;
+}
+
 void symbolize(Symbolizer *symbolizer, const Config *config, const StackHeader *owner,
                uint64_t address, bool is_return_address, Arena *arena, StackFrames *frames)
 {
-    Placed placed = {0};
-    owner = (int64_t)address < 0 ? NULL : owner;
-    if (!owner || !spaces_find(symbolizer->spaces, owner, address, &placed) || !placed.binary) {
-        const KernelSymbol *symbol =
-            owner ? NULL : kallsyms_at(symbolizer->system, address - is_return_address);
-        PUSH(arena, *frames,
-             {address, symbol ? address - symbol->address : 0, symbol ? symbol->name : NULL,
-              placed.path});
+    if ((int64_t)address < 0) {
+        PUSH(arena, *frames, kernel_frame(symbolizer, arena, owner, address, is_return_address));
         return;
     }
+
+    Placed placed = {0};
+    if (!owner->pid || !spaces_find(symbolizer->spaces, owner, address, &placed) ||
+        !placed.binary) {
+        PUSH(arena, *frames, {.address = address, .module = placed.path});
+        return;
+    }
+
     Binary *binary = placed.binary;
     uint64_t key = placed.address * 2 + is_return_address;
     StackFrames *known = table_get_bytes(&binary->frames, &key, sizeof key);
@@ -86,8 +102,7 @@ StackFrames stack_frames(Symbolizer *symbolizer, const Config *config, Arena *ar
     StackFrames frames = {0};
     ReturnAddresses addresses = stack_addresses(symbolizer, arena, type, stack);
     EACH (address, addresses)
-        symbolize(symbolizer, config, type->space == SPACE_USER ? stack : NULL, *address,
-                  address != addresses.at, arena, &frames);
+        symbolize(symbolizer, config, stack, *address, address != addresses.at, arena, &frames);
     return frames;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/config.h"
+#include "runtime/kernel_symbols.h"
 #include "runtime/spaces.h"
 
 typedef struct {
@@ -18,11 +19,12 @@ typedef VEC(StackFrame) StackFrames;
 typedef struct {
     System *system;
     Spaces *spaces;
+    KernelSymbols *kernel;
     uint64_t clock_offsets[16]; // from each clock to the time of day
 } Symbolizer;
 
 Symbolizer *symbolizer_new(System *system);
-// Appends the frames at an address, innermost first. `owner` is NULL for the kernel.
+// Appends the frames at an address, innermost first.
 void symbolize(Symbolizer *symbolizer, const Config *config, const StackHeader *owner,
                uint64_t address, bool is_return_address, Arena *arena, StackFrames *frames);
 

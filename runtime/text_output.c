@@ -37,7 +37,9 @@ static void event(Output *output, const Event *hit)
     for (size_t i = EVENT_FETCHES; i < hit->action->fields.count; i++) {
         text_printf(out, " %s%s=%s", colour(output, "\033[36m"), hit->action->fields.at[i].name,
                     colour(output, "\033[0m"));
-        if (faults >> (i - EVENT_FETCHES) & 1)
+        if (hit->action->fields.at[i].constant) // why the value cannot be had
+            text_add(out, hit->action->fields.at[i].constant);
+        else if (faults >> (i - EVENT_FETCHES) & 1)
             text_add(out, "(fault)");
         else
             render(&output->renderer, &quoted_style, out, fields[i].type, fields[i].data);
@@ -105,9 +107,7 @@ static void loss(Output *output, const Loss *lost)
     Text text = {0};
     text_printf(&text, "%s: ", lost->what.subject);
     if (!lost->is_known)
-        text_add(
-            &text,
-            "the number of missed returns is unknown, because this kernel does not count them");
+        text_printf(&text, "it is unknown how often %s", lost->what.message);
     else if (lost->is_total)
         text_printf(&text, "%lu time%s in all, %s", lost->count, lost->count == 1 ? "" : "s",
                     lost->what.message);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "runtime/symbols.h"
+#include "system/code.h"
 
 enum { MOST_REGISTERS = 33, DEEPEST_EXPRESSION = 16 };
 
@@ -79,11 +80,8 @@ static bool recover(const Machine *machine, Dwarf_Frame *frame, int number, uint
 // Moves the machine to the caller's frame. `*interrupted` says that it did not make a call.
 static bool step(const Arch *arch, Machine *machine, const Placed *placed, bool *interrupted)
 {
-    Dwarf_Addr bias;
-    Dwarf_Frame *frame = NULL;
-    uint64_t address = placed->address - !*interrupted;
-    if (dwarf_cfi_addrframe(dwfl_module_eh_cfi(placed->binary->module, &bias), address, &frame) &&
-        dwarf_cfi_addrframe(dwfl_module_dwarf_cfi(placed->binary->module, &bias), address, &frame))
+    Dwarf_Frame *frame = code_frame_at(placed->binary, placed->address - !*interrupted);
+    if (!frame)
         return false;
     Dwarf_Op *ops;
     size_t count;

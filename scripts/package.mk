@@ -20,7 +20,7 @@ uninstall:
 	rm -rf $(DESTDIR)$(PREFIX)/bin/sonde $(SHARE)/sonde $(SHARE)/doc/sonde
 	for pair in $(DATA); do rm -f $(DESTDIR)$(PREFIX)/$${pair##*:}; done
 
-# dpkg-shlibdeps finds the libraries. The two that are loaded on demand are only recommended.
+# dpkg-shlibdeps finds the libraries, but for those that are loaded on first use.
 deb: $(BUILD)/sonde
 	rm -rf $(BUILD)/deb $(BUILD)/sonde_*.deb
 	$(MAKE) install DESTDIR=$(BUILD)/deb/debian/sonde PREFIX=/usr
@@ -28,7 +28,7 @@ deb: $(BUILD)/sonde
 	mkdir $(BUILD)/deb/debian/sonde/DEBIAN && touch $(BUILD)/deb/debian/control
 	libraries=$$(cd $(BUILD)/deb && dpkg-shlibdeps -O debian/sonde/usr/bin/sonde) && \
 		sed "s/@VERSION@/$(VERSION)/; s/@ARCH@/$$(dpkg --print-architecture)/; s/@DEPENDS@/$${libraries#*=}/; \
-			s/@LLVM@/$$($(LLVM_CONFIG) --version | cut -d. -f1)/" packaging/control >$(BUILD)/deb/debian/sonde/DEBIAN/control
+			s/@ZYDIS@/$$(dpkg-query -S '*/$(ZYDIS)' | sed -n '1s/:.*//p')/; s/@LLVM@/$$($(LLVM_CONFIG) --version | cut -d. -f1)/" packaging/control >$(BUILD)/deb/debian/sonde/DEBIAN/control
 	dpkg-deb --root-owner-group -Zgzip --build $(BUILD)/deb/debian/sonde $(BUILD) >/dev/null
 
 # For a test: what a user gets from the last commit alone.

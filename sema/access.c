@@ -79,6 +79,49 @@ static Expr *no_such_member(Checker *checker, const Type *type, const char *name
     return failure;
 }
 
+// The object's table of virtual functions says how far away a virtual base is.
+static Expr *virtual_base(Checker *checker, Expr *object, const Field *base, Span span)
+{
+    Arena *arena = checker->arena;
+    const Type *words = type_pointer(arena, &type_int64, SPACE_USER);
+    Expr *address = expr_of(checker, E_ADDRESS, &type_uint64, span, object, NULL);
+    Expr *table = make_dereference(checker, convert(checker, address, words), span);
+    Expr *entry = make_binary(checker, OP_SUBTRACT, table,
+                              expr_literal(checker, base->offset_in_vtable, false, span), span);
+    Expr *distance = make_dereference(checker, convert(checker, entry, words), span);
+
+    Expr *start =
+        make_binary(checker, OP_ADD, address, convert(checker, distance, &type_uint64), span);
+    return make_dereference(
+        checker, convert(checker, start, type_pointer(arena, base->type, SPACE_USER)), span);
+}
+
+static Expr *member_of_virtual_base(Checker *checker, Expr *owner, const char *name, Span span,
+                                    int depth)
+{
+    EACH (base, *type_fields(owner->type)) {
+        if (!same(base->name, "") || base->type->kind != TY_STRUCT || !depth)
+            continue;
+
+        Expr *part = base->offset_in_vtable ? virtual_base(checker, owner, base, span)
+                                            : make_field(checker, owner, *base, span);
+        Field field;
+        if (type_find_field(part->type, name, &field))
+            return make_field(checker, part, field, span);
+        Expr *member = member_of_virtual_base(checker, part, name, span, depth - 1);
+        if (member)
+            return member;
+    }
+    return NULL;
+}
+
+static bool is_in_traced_memory(const Expr *expr)
+{
+    while (expr->kind == E_FIELD || expr->kind == E_INDEX)
+        expr = operand(expr, 0);
+    return expr->kind == E_DEREFERENCE;
+}
+
 Expr *make_member(Checker *checker, Expr *owner, const char *name, Span span)
 {
     if (owner->type->kind == TY_POINTER)
@@ -89,6 +132,16 @@ Expr *make_member(Checker *checker, Expr *owner, const char *name, Span span)
     bool has_members = owner->type->kind == TY_STRUCT || owner->type->kind == TY_TUPLE;
     if (has_members && type_find_field(owner->type, name, &field))
         return make_field(checker, owner, field, span);
+
+    enum { DEEPEST_BASE = 12 };
+    Expr *inherited =
+        has_members ? member_of_virtual_base(checker, owner, name, span, DEEPEST_BASE) : NULL;
+    if (inherited && !is_in_traced_memory(owner))
+        return fail(checker, span, "'%s' is in a virtual base, which only a pointer can reach",
+                    name);
+    if (inherited)
+        return inherited;
+
     Expr *time = time_member(checker, owner, name, span);
     return time ? time : no_such_member(checker, owner->type, name, span);
 }

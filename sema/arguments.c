@@ -14,7 +14,9 @@ static const Parameter *answer(Checker *checker, Site *site, const Lookup *looku
         parameter = provider->argument(checker->system, checker->arena, site, lookup->index);
     if (lookup->question == ASK_RESULT && provider->result)
         parameter = provider->result(checker->system, checker->arena, site);
-    return parameter.type ? arena_copy(checker->arena, &parameter, sizeof parameter) : NULL;
+    if (!parameter.type || parameter.type->kind == TY_VOID)
+        return NULL;
+    return arena_copy(checker->arena, &parameter, sizeof parameter);
 }
 
 const Parameter *ask_site(Checker *checker, Question question, const char *name, size_t index)
@@ -44,7 +46,8 @@ static bool same_parameters(Checker *checker, Site *site, const Site *first)
 
 bool site_answers_alike(Checker *checker, Site *site, const Site *first, const Lookups *lookups)
 {
-    if (site->provider != first->provider || site->mechanism != first->mechanism)
+    if (site->provider != first->provider || site->mechanism != first->mechanism ||
+        site->needs != first->needs || site->is_go != first->is_go)
         return false;
     EACH (lookup, *lookups) {
         bool alike = true;
@@ -66,8 +69,8 @@ bool site_answers_alike(Checker *checker, Site *site, const Site *first, const L
 
 Expr *expr_parameter(Checker *checker, const Parameter *parameter, Span span)
 {
-    if (parameter->problem)
-        return fail(checker, span, "'%s' %s", parameter->name, parameter->problem);
+    if (parameter->absence)
+        return fail(checker, span, "'%s' %s", parameter->name, parameter->absence->reason);
     Instance *instance = checker->instance;
     bool is_saved = !parameter->saved_at_entry || checker->unevaluated;
     EACH (saved, instance->saved)
@@ -81,6 +84,15 @@ Expr *expr_parameter(Checker *checker, const Parameter *parameter, Span span)
     return expr;
 }
 
+Expr *expr_listed_parameter(Checker *checker, const Parameter *parameter, Span span)
+{
+    if (parameter->absence)
+        return expr_string(checker, parameter->absence->brief, span);
+    if (parameter->type->kind == TY_FLOAT)
+        return expr_string(checker, absent_floating_point.brief, span);
+    return decay(checker, expr_parameter(checker, parameter, span));
+}
+
 Expr *check_register(Checker *checker, const char *name, Span span)
 {
     const Register *found = arch_register(checker->system->arch, name);
@@ -91,8 +103,10 @@ Expr *check_register(Checker *checker, const char *name, Span span)
     if (!mechanism->has_registers && !mechanism->replacement)
         return fail(checker, span, "%s cannot see the registers on this kernel",
                     checker->site->probe);
-    Parameter parameter = parameter_of(checker->arena, name, &type_uint64,
-                                       piece_of_context(checker->arena, found->offset, 8));
+
+    Piece piece = piece_of_context(checker->arena, found->offset, 8);
+    piece_add(checker->arena, &piece, STEP_AFTER_RETURN, found->offset);
+    Parameter parameter = parameter_of(checker->arena, name, &type_uint64, piece);
     return expr_parameter(checker, arena_copy(checker->arena, &parameter, sizeof parameter), span);
 }
 
@@ -147,10 +161,8 @@ Expr *check_all_arguments(Checker *checker, Span span)
     VEC(Expr *) values = {0};
     Strings names = {0};
     EACH (parameter, signature->parameters) {
-        if (!parameter->problem && parameter->type->kind != TY_FLOAT) {
-            PUSH(checker->arena, values, decay(checker, expr_parameter(checker, parameter, span)));
-            PUSH(checker->arena, names, parameter->name);
-        }
+        PUSH(checker->arena, values, expr_listed_parameter(checker, parameter, span));
+        PUSH(checker->arena, names, parameter->name);
     }
     return expr_tuple(checker, span, values.at, names.at, values.count);
 }

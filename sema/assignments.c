@@ -19,6 +19,8 @@ static Expr *assign_element(Checker *checker, Expr *element, Expr *value, Span s
         return poison(checker, span);
     if (aggregates)
         element->map->aggregation = value->builtin;
+    else
+        element->map->is_overwritten = true;
     element->type = element->map->value;
     use_map(checker, element->map, aggregates ? USE_WRITE | USE_UPDATE : USE_WRITE, element);
     return expr_of(checker, E_ASSIGN, &type_void, span, element,

@@ -90,6 +90,7 @@ struct Checker {
     int depth, loops, unevaluated, dead;
     size_t copies; // of the code in hand that `unroll` will make
     bool in_fetch;
+    bool lacks_result; // the clause uses `retval`, and the site has none that can be read
 };
 
 // expressions.c
@@ -205,6 +206,8 @@ Expr *check_step(Checker *checker, const Node *node, bool discarded);
 const Parameter *ask_site(Checker *checker, Question question, const char *name, size_t index);
 bool site_answers_alike(Checker *checker, Site *site, const Site *first, const Lookups *lookups);
 Expr *expr_parameter(Checker *checker, const Parameter *parameter, Span span);
+// What a listing of all the parameters shows for one: its value, or else why it has none.
+Expr *expr_listed_parameter(Checker *checker, const Parameter *parameter, Span span);
 Expr *check_register(Checker *checker, const char *name, Span span);
 Expr *check_argument(Checker *checker, const char *name, Span span);
 Expr *check_all_arguments(Checker *checker, Span span);

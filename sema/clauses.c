@@ -6,7 +6,7 @@ enum { MOST_FETCHES = 64 };
 typedef struct {
     Instance *instance;
     Lookups lookups;
-    bool unresolved; // its fetches do not work on these sites
+    bool unresolved; // its fetches, or its `retval`, do not work on these sites
     Diagnostic reason;
 } Layout;
 
@@ -46,6 +46,8 @@ static void begin_instance(Checker *checker, const Node *clause, size_t index, S
     checker->variables = NULL;
     checker->branch = arena_alloc(checker->arena, sizeof(Branch));
     checker->copies = 1;
+    checker->lacks_result = false;
+    checker->instance->needs = site->needs;
     PUSH(checker->arena, checker->instance->sites, site);
     if (site->provider->selector)
         checker->instance->selector =
@@ -59,19 +61,23 @@ static Layout check_layout(Checker *checker, const Node *clause, size_t index, S
     Layout layout = {.instance = instance};
     Diagnostics *diagnostics = checker->diagnostics;
     size_t before = diagnostics->list.count;
-    if (!check_fetches(checker, clause)) {
-        layout.unresolved = true;
-        if (diagnostics->list.count > before)
-            layout.reason = diagnostics->list.at[before];
-        if (!site->is_exact)
-            diag_rewind(diagnostics, before);
-    } else {
+    layout.unresolved = !check_fetches(checker, clause);
+    if (!layout.unresolved) {
         if (child(clause, CLAUSE_PREDICATE))
             instance->predicate = check_condition(checker, child(clause, CLAUSE_PREDICATE));
         const Node *action = child(clause, CLAUSE_ACTION);
         instance->action = action ? check_action(checker, action, clause->number)
                                   : check_default_action(checker, clause);
     }
+
+    layout.unresolved |= checker->lacks_result;
+    if (layout.unresolved) {
+        if (diagnostics->list.count > before)
+            layout.reason = diagnostics->list.at[before];
+        if (!site->is_exact)
+            diag_rewind(diagnostics, before);
+    }
+
     layout.lookups = checker->lookups;
     instance->uses =
         arena_copy(checker->arena, checker->uses.at, checker->uses.count * sizeof(MapUse));
@@ -116,9 +122,10 @@ static void report_left_out(Checker *checker, const Clause *clause, const Layout
              example->reason.message);
         LAST(checker->diagnostics->list).hint = example->reason.hint;
     } else if (example) {
-        diag_note(checker->diagnostics, NOWHERE,
-                  "%s: left out %zu of %zu matches, where a fetch does not resolve%s%s",
+        diag_note(checker->diagnostics, NOWHERE, "%s: left out %zu of %zu matches, where %s%s%s",
                   child(child(clause->node, CLAUSE_PROBES), 0)->text, count, clause->sites.count,
+                  strstr(example->reason.message, "retval") ? "there is no retval to read"
+                                                            : "a fetch does not resolve",
                   *listed ? ":" : " (-v names them)", listed);
     }
 }

@@ -71,6 +71,23 @@ static bool add_fetch(Checker *checker, Fetch fetch, Span span)
     return true;
 }
 
+static bool add_listed(Checker *checker, const Parameter *parameter, const char *name, Span span)
+{
+    Fetch fetch = {.name = name, .value = expr_listed_parameter(checker, parameter, span)};
+    if (fetch.value->kind == E_STRING)
+        fetch.show = SHOW_ABSENT;
+    return add_fetch(checker, fetch, span);
+}
+
+// One that has no name, or that of an earlier one as in a C++ pack, goes by its position.
+static const char *listed_name(Checker *checker, const Parameters *parameters, size_t index)
+{
+    const char *name = parameters->at[index].name;
+    if (*name && parameter_find(parameters, name) == &parameters->at[index])
+        return name;
+    return arena_printf(checker->arena, "%s%zu", *name ? name : "_", index);
+}
+
 // With `required` false, a site whose parameters are unknown simply has none.
 static bool add_parameters(Checker *checker, Span span, bool required)
 {
@@ -78,13 +95,12 @@ static bool add_parameters(Checker *checker, Span span, bool required)
     const Signature *signature = site_signature(checker->system, checker->arena, checker->site);
     if (signature->problem && required)
         return !is_poison(no_such_argument(checker, "$params", span));
-    EACH (parameter, signature->parameters) {
-        if (parameter->problem || parameter->type->kind == TY_FLOAT || !*parameter->name ||
-            same(parameter->name, "__syscall_nr"))
+
+    for (size_t i = 0; i < signature->parameters.count; i++) {
+        const char *name = listed_name(checker, &signature->parameters, i);
+        if (same(name, "__syscall_nr") || find_fetch(checker, name))
             continue;
-        Fetch fetch = {.name = parameter->name,
-                       .value = decay(checker, expr_parameter(checker, parameter, span))};
-        if (!find_fetch(checker, fetch.name) && !add_fetch(checker, fetch, span))
+        if (!add_listed(checker, &signature->parameters.at[i], name, span))
             return false;
     }
     return true;
@@ -110,10 +126,7 @@ static bool add_default_fetches(Checker *checker, Span span)
     if (!add_parameters(checker, span, false))
         return false;
     const Parameter *result = ask_site(checker, ASK_RESULT, NULL, 0);
-    return !result ||
-           add_fetch(checker,
-                     (Fetch){.name = result->name, .value = expr_parameter(checker, result, span)},
-                     span);
+    return !result || add_listed(checker, result, result->name, span);
 }
 
 bool check_fetches(Checker *checker, const Node *clause)

@@ -206,29 +206,12 @@ static void read_list(Reader *reader, const Node *items, bool is_imported)
     }
 }
 
-// bpftrace 0.22 replaced `delete(@map[key])`. Scripts that have it were written when a missing
-// probe was only a warning, and they list the names that a function has had.
-static bool has_old_delete(const Node *node)
-{
-    if (!node)
-        return false;
-    if (node->kind == N_CALL && same(node->text, "delete") && node->children.count == 1 &&
-        child(node, 0)->kind == N_INDEX)
-        return true;
-    EACH (each, node->children)
-        if (has_old_delete(*each))
-            return true;
-    return false;
-}
-
 bool read_items(Workspace *workspace, const Node *items, Nodes *clauses)
 {
     Definitions *definitions = &workspace->definitions;
     const Includes *includes = &workspace->invocation->includes;
     Reader reader = {
         .workspace = workspace, .clauses = clauses, .first_macro = definitions->macros.count};
-    if (!workspace->invocation->interactive && has_old_delete(items))
-        definitions->config.missing_probes = MISSING_WARN;
     read_list(&reader, items, false);
     config_read_environment(&definitions->config, workspace->diagnostics);
     const char *more = text_finish(&reader.c_text, workspace->arena);

@@ -203,8 +203,10 @@ Expr *read_element(Checker *checker, Expr *element)
 {
     if (is_poison(element))
         return element;
-    // `@a = @a + 1` starts from zero, though nothing else says that @a is an integer.
-    if (!element->map->value && checker->strict && element->map->is_assigned)
+    // `@a = @a + 1` starts from zero, though nothing else says that @a is an integer. At the
+    // prompt, a map that nothing has written is a mistake, and must not get a type by it.
+    bool is_mistake = !element->map->is_assigned && checker->workspace->invocation->interactive;
+    if (!element->map->value && checker->strict && !is_mistake)
         widen_map(checker, element->map, type_of_literal(0, false), element->span);
     element->type = readable_type(checker, element->map, element->span);
     use_map(checker, element->map, USE_READ, element);

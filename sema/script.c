@@ -48,6 +48,9 @@ static void settle_maps(Checker *checker)
     EACH (each, definitions->maps) {
         Map *map = *each;
         map->plan = NULL;
+        if (map->uses && !map->is_assigned)
+            diag_warning(checker->diagnostics, map->value_span,
+                         "nothing is ever stored in %s, so it reads as 0", map->name);
         if (map->uses && map->value)
             PUSH(checker->arena, checker->script->maps, map);
         else if (map->capacity && !checker->workspace->invocation->interactive)

@@ -19,7 +19,7 @@ typedef struct {
     Includes includes;
     const char *probe_filter;
     pid_t pid;
-    bool has_child, unsafe, verbose, interactive;
+    bool has_child, unsafe, verbose, interactive, serves_metrics;
 } Invocation;
 
 typedef struct {

@@ -15,10 +15,11 @@ static const char *substitute_positional(Workspace *workspace, const char *text)
 {
     const Strings *given = &workspace->invocation->positional;
     Text result = {0};
-    while (*text) {
+    for (bool is_quoted = false; *text;) {
+        is_quoted ^= *text == '"';
         char *end = NULL;
-        size_t index =
-            text[0] == '$' && text[1] >= '1' && text[1] <= '9' ? strtoul(text + 1, &end, 10) : 0;
+        bool is_parameter = !is_quoted && text[0] == '$' && text[1] >= '1' && text[1] <= '9';
+        size_t index = is_parameter ? strtoul(text + 1, &end, 10) : 0;
         if (!index)
             text_char(&result, *text++);
         else if (index <= given->count)
@@ -53,7 +54,28 @@ static void report_missing(Resolver *resolver, const Node *probe, const char *te
         diag_warning(diagnostics, probe->span, "%s; going on without it", message);
     else
         return;
+
     LAST(diagnostics->list).hint = finder->hint;
+    if (!finder->error && policy == MISSING_ERROR)
+        diag_hint(diagnostics, "%s%s`config = { missing_probes = warn }` goes on without it",
+                  finder->hint ? finder->hint : "", finder->hint ? "\n      " : "");
+}
+
+static void report_unsafe_matches(Resolver *resolver, const char *text)
+{
+    const Strings *reasons = &resolver->finder.left_out;
+    Diagnostics *diagnostics = resolver->workspace->diagnostics;
+    if (!reasons->count)
+        return;
+
+    bool is_verbose = resolver->workspace->invocation->verbose;
+    Text listed = {0};
+    EACH (reason, *reasons)
+        if (is_verbose)
+            text_printf(&listed, "\n  %s", *reason);
+    diag_note(diagnostics, NOWHERE, "%s: left out %zu match%s that cannot be probed safely%s%s",
+              text, reasons->count, reasons->count == 1 ? "" : "es",
+              is_verbose ? ":" : " (-v says why)", text_finish(&listed, diagnostics->arena));
 }
 
 // Returns whether the probe matched anything, wanted or not.
@@ -70,6 +92,7 @@ static bool add_probe(Resolver *resolver, const Node *probe, Clause *clause, Tab
         report_missing(resolver, probe, text, finder->is_exact || is_last_chance);
         return finder->error || finder->is_exact;
     }
+    report_unsafe_matches(resolver, text);
     if (finder->warning)
         diag_warning(resolver->workspace->diagnostics, probe->span, "%s", finder->warning);
     EACH (each, finder->sites) {
@@ -105,8 +128,12 @@ bool resolve_clauses(Workspace *workspace, const Node *const *nodes, size_t coun
     const Invocation *invocation = workspace->invocation;
     Resolver resolver = {.workspace = workspace,
                          .is_filtered = invocation->probe_filter,
-                         .finder = {workspace->system, workspace->arena, invocation->pid,
-                                    invocation->unsafe, invocation->mode == MODE_LIST}};
+                         .finder = {.system = workspace->system,
+                                    .arena = workspace->arena,
+                                    .pid = invocation->pid,
+                                    .unsafe = invocation->unsafe,
+                                    .listing = invocation->mode == MODE_LIST,
+                                    .has_child = invocation->has_child}};
     if (resolver.is_filtered &&
         regcomp(&resolver.filter, invocation->probe_filter, REG_EXTENDED | REG_NOSUB))
         return diag_error(workspace->diagnostics, NOWHERE, "Invalid --probe-filter regex '%s'",

@@ -42,6 +42,7 @@ typedef struct {
     const Builtin *aggregation;
     Strings key_names;
     bool shape_is_known, is_keyed, is_assigned;
+    bool is_overwritten; // by a plain assignment, and not only added to
     bool is_established; // an earlier input of the REPL made its storage
     uint64_t capacity;   // if it was declared
     bool evicts;
@@ -113,7 +114,7 @@ static inline Expr *operand(const Expr *expr, size_t index)
     return expr->operands.at[index];
 }
 
-typedef enum { SHOW_PLAIN, SHOW_HEX, SHOW_SYMBOL } Show;
+typedef enum { SHOW_PLAIN, SHOW_HEX, SHOW_SYMBOL, SHOW_ABSENT } Show;
 
 typedef struct {
     const char *name;

@@ -4,26 +4,58 @@
 
 #include "stdlib/stdlib.h"
 #include "system/btf.h"
+#include "system/code.h"
 #include "system/kallsyms.h"
+
+// The name is `NAME` or `MODULE:NAME`. A bare one that several symbols have means that of the
+// probed module, if that has just one. NULL after an error.
+static const KernelSymbol *find_kernel_symbol(Checker *checker, const Expr *call)
+{
+    System *system = checker->system;
+    const char *text = operand(call, 0)->text, *colon = strchr(text, ':');
+    const char *name = colon ? colon + 1 : text;
+    const char *module = colon ? arena_strndup(checker->arena, text, colon - text) : NULL;
+
+    const KernelSymbol *symbol = kallsyms_find(system, module, name, NULL);
+    if (symbol && !module && kallsyms_find(system, NULL, name, symbol)) {
+        ask_site(checker, ASK_MODULE, NULL, 0);
+        const char *probed = checker->site->module;
+        if (probed && kallsyms_find(system, probed, name, NULL))
+            symbol = kallsyms_find(system, module = probed, name, NULL);
+    }
+
+    const char *problem = kallsyms_problem(system);
+    if (!problem && module)
+        problem = kernel_module_problem(checker->arena, module);
+    if (!problem && !symbol)
+        problem = "/proc/kallsyms does not have it";
+    if (!problem && kallsyms_find(system, module, name, symbol))
+        problem = module ? "several symbols have that name"
+                         : "several symbols have that name; MODULE:NAME can choose among modules";
+    if (problem)
+        fail(checker, call->span, "there is no address for '%s': %s", text, problem);
+    return problem ? NULL : symbol;
+}
 
 static Expr *check_kaddr(Checker *checker, Expr *call)
 {
-    const KernelSymbol *symbol = kallsyms_find(checker->system, NULL, operand(call, 0)->text, NULL);
-    if (!symbol || !symbol->address)
-        return fail(checker, call->span, "/proc/kallsyms has no address for '%s'",
-                    operand(call, 0)->text);
+    const KernelSymbol *symbol = find_kernel_symbol(checker, call);
+    if (!symbol)
+        return poison(checker, call->span);
     return expr_constant(checker, &type_uint64, symbol->address, call->span);
 }
 
 static Expr *check_percpu_kaddr(Checker *checker, Expr *call)
 {
-    const Type *type = kernel_variable(checker->system, operand(call, 0)->text);
-    const KernelSymbol *symbol = kallsyms_find(checker->system, NULL, operand(call, 0)->text, NULL);
+    const KernelSymbol *symbol = find_kernel_symbol(checker, call);
+    if (!symbol)
+        return poison(checker, call->span);
+
+    const Type *type = kernel_variable(checker->system, symbol->module, symbol->name);
     const KernelSymbol *offsets = kallsyms_find(checker->system, NULL, "__per_cpu_offset", NULL);
-    if (!type || !symbol || !offsets)
-        return fail(checker, call->span,
-                    "the kernel has no per-CPU variable '%s' that BTF and /proc/kallsyms both know",
-                    operand(call, 0)->text);
+    if (!type || !offsets)
+        return fail(checker, call->span, "BTF does not know '%s' as a per-CPU variable",
+                    symbol->name);
     call->number = symbol->address;
     call->data = offsets;
     return with_type(call, type_pointer(checker->arena, type, SPACE_KERNEL));
@@ -41,25 +73,31 @@ static Value emit_percpu_kaddr(Gen *gen, const Expr *call)
         call->type);
 }
 
-// The instruction pointer shows where a relocatable binary was loaded, but only at a known address.
 static Expr *check_uaddr(Checker *checker, Expr *call)
 {
     const Site *site = checker->site;
-    const Symbol *symbol = site->binary ? binary_find(site->binary, operand(call, 0)->text) : NULL;
-    if (!symbol)
-        return fail(checker, call->span,
-                    site->binary ? "the binary has no symbol '%s'"
-                                 : "only a probe in a binary can find '%s'",
-                    operand(call, 0)->text);
-    const Type *type = type_pointer(
-        checker->arena, type_integer(symbol->size && symbol->size < 8 ? symbol->size : 8, false),
-        SPACE_USER);
-    ask_site(checker, site->binary->is_relocatable ? ASK_ADDRESS : ASK_BINARY, NULL, 0);
-    if (!site->binary->is_relocatable)
+    const char *name = operand(call, 0)->text;
+    if (!site->binary)
+        return fail(checker, call->span, "only a probe in a binary can find '%s'", name);
+
+    const Symbol *symbol;
+    Piece piece = {0};
+    const char *problem =
+        code_variable(site->binary, checker->arena, name, site->address, &symbol, &piece);
+    if (problem)
+        return fail(checker, call->span, "%s", problem);
+
+    size_t size = symbol && symbol->size && symbol->size < 8 ? symbol->size : 8;
+    const Type *type = type_pointer(checker->arena, type_integer(size, false), SPACE_USER);
+    bool is_fixed = piece.steps.count == 1;
+    bool is_same_everywhere = is_fixed && symbol->is_global;
+    ask_site(checker, is_same_everywhere ? ASK_BINARY : ASK_ADDRESS, NULL, 0);
+    if (is_fixed)
         return expr_constant(checker, type, symbol->address, call->span);
-    Piece piece = piece_of_context(checker->arena, checker->system->arch->instruction_pointer, 8);
-    piece_add_offset(checker->arena, &piece, (int64_t)(symbol->address - site->address));
-    Parameter address = parameter_of(checker->arena, symbol->name, type, piece);
+
+    // The instruction pointer is at a known address only at the entry.
+    Parameter address = parameter_of(checker->arena, name, type, piece);
+    address.space = SPACE_USER;
     address.saved_at_entry = site->mechanism->is_return;
     return expr_parameter(checker, arena_copy(checker->arena, &address, sizeof address),
                           call->span);
@@ -74,12 +112,13 @@ static Expr *check_space(Checker *checker, Expr *call)
 
 static Expr *check_ksym(Checker *checker, Expr *call)
 {
-    return with_type(call, type_opaque(checker->arena, "ksym", 8));
+    return with_type(call, type_opaque(checker->arena, "ksym", sizeof(StackHeader) + 8));
 }
 
 static void emit_ksym(Gen *gen, Ref destination, const Expr *call)
 {
-    ir_store(gen, destination, 0, gen_word(gen, operand(call, 0)));
+    ir_store(gen, destination, sizeof(StackHeader), gen_word(gen, operand(call, 0)));
+    gen_kernel_header(gen, destination);
 }
 
 static Expr *check_usym(Checker *checker, Expr *call)
@@ -94,9 +133,9 @@ static void emit_usym(Gen *gen, Ref destination, const Expr *call)
     Ref address = gen_word(gen, operand(call, 0));
     ir_store(gen, destination, sizeof(StackHeader), address);
     Block after = ir_if(gen, ir_isn(gen, LLVMIntSLT, address, 0));
-    gen_zero_bytes(gen, destination, sizeof(StackHeader)); // the kernel's, in any process
+    gen_kernel_header(gen, destination);
     after = ir_else(gen, after);
-    emit_user_header(gen, destination);
+    gen_user_header(gen, destination);
     ir_end(gen, after);
 }
 
@@ -119,7 +158,8 @@ static void emit_cgroup_path(Gen *gen, Ref destination, const Expr *call)
 static const Type cgroup_path = {.kind = TY_OPAQUE, .size = 16, .name = "cgroup_path"};
 
 static const Builtin rows[] = {
-    {"kaddr", "kaddr(name)", "The address of a kernel symbol.", "S", .check = check_kaddr},
+    {"kaddr", "kaddr(name)", "The address of a kernel symbol. `MODULE:NAME` chooses a module's.",
+     "S", .check = check_kaddr},
     {"percpu_kaddr", "percpu_kaddr(name[, cpu])",
      "The address of a per-CPU variable; 0 if there is no such CPU.", "S?i", .needs = NEED_TASK,
      .check = check_percpu_kaddr, .emit = emit_percpu_kaddr},

@@ -100,28 +100,37 @@ static Ref log_bucket(Gen *gen, Ref value, int bits)
                  ir_op(gen, LLVMLShr, value, shift));
 }
 
+// Prometheus wants the sum of a histogram's values, which costs one more update.
+static Type *histogram(Checker *checker, Expr *call, size_t buckets)
+{
+    bool has_total = checker->workspace->invocation->serves_metrics;
+    Type *type = aggregate(checker, call, buckets + has_total, false);
+    type->has_total = has_total;
+    return type;
+}
+
+static void update_histogram(Gen *gen, const Type *type, Cell cell, Ref bucket, Ref value)
+{
+    cell_add(gen, cell, ir_bounded(gen, bucket, bucket_count(type) - 1), word(gen, 1));
+    if (type->has_total)
+        cell_add(gen, cell, word(gen, bucket_count(type)), value);
+}
+
 static Expr *check_hist(Checker *checker, Expr *call)
 {
     uint64_t bits = call->operands.count > 1 ? operand(call, 1)->number : 0;
     if (bits > 5)
         return fail(checker, operand(call, 1)->span,
                     "hist() takes from 0 to 5 bits for each power of two");
-    aggregate(checker, call, 1 + log_bucket_count((int)bits, 63), false)->parameters[0] =
-        (int64_t)bits;
+    histogram(checker, call, 1 + log_bucket_count((int)bits, 63))->parameters[0] = (int64_t)bits;
     return call;
 }
 
-static Value emit_hist(Gen *gen, const Expr *call)
+static void update_hist(Gen *gen, const Type *type, Cell cell, Ref value)
 {
-    Ref value = gen_word(gen, operand(call, 0));
-    Ref bucket = ir_opn(gen, LLVMAdd, log_bucket(gen, value, (int)call->type->parameters[0]), 1);
+    Ref bucket = ir_opn(gen, LLVMAdd, log_bucket(gen, value, (int)type->parameters[0]), 1);
     Ref unless_negative = ir_opn(gen, LLVMXor, ir_opn(gen, LLVMAShr, value, 63), -1);
-    return in_register(ir_op(gen, LLVMAnd, bucket, unless_negative), &type_int64);
-}
-
-static void update_bucket(Gen *gen, const Type *type, Cell cell, Ref bucket)
-{
-    cell_add(gen, cell, ir_bounded(gen, bucket, type->size / 8 - 1), word(gen, 1));
+    update_histogram(gen, type, cell, ir_op(gen, LLVMAnd, bucket, unless_negative), value);
 }
 
 static Expr *check_lhist(Checker *checker, Expr *call)
@@ -135,25 +144,23 @@ static Expr *check_lhist(Checker *checker, Expr *call)
     if (range / step > MOST_LINEAR_BUCKETS)
         return fail(checker, call->span, "this makes %lu buckets, and the limit is %d",
                     range / step, MOST_LINEAR_BUCKETS);
-    memcpy(aggregate(checker, call, range / step + 2, false)->parameters,
-           (int64_t[]){least, most, step}, 3 * sizeof(int64_t));
+    memcpy(histogram(checker, call, range / step + 2)->parameters, (int64_t[]){least, most, step},
+           3 * sizeof(int64_t));
     return call;
 }
 
-static Value emit_lhist(Gen *gen, const Expr *call)
+static void update_lhist(Gen *gen, const Type *type, Cell cell, Ref value)
 {
-    const int64_t *parameters = call->type->parameters;
-    Ref value = gen_word(gen, operand(call, 0));
-    Ref steps = ir_opn(gen, LLVMUDiv, ir_opn(gen, LLVMSub, value, parameters[0]), parameters[2]);
-    Ref bucket = ir_opn(gen, LLVMAdd, ir_bounded(gen, steps, call->type->size / 8 - 2), 1);
-    return in_register(
-        ir_choose(gen, ir_isn(gen, LLVMIntSLT, value, parameters[0]), word(gen, 0), bucket),
-        &type_int64);
+    int64_t least = type->parameters[0], step = type->parameters[2];
+    Ref steps = ir_opn(gen, LLVMUDiv, ir_opn(gen, LLVMSub, value, least), step);
+    Ref bucket = ir_opn(gen, LLVMAdd, ir_bounded(gen, steps, bucket_count(type) - 2), 1);
+    Ref is_below = ir_isn(gen, LLVMIntSLT, value, least);
+    update_histogram(gen, type, cell, ir_choose(gen, is_below, word(gen, 0), bucket), value);
 }
 
 static Expr *check_quantiles(Checker *checker, Expr *call)
 {
-    aggregate(checker, call, QUANTILE_FIRST_BUCKET + 2 * log_bucket_count(QUANTILE_BITS, 64), false)
+    histogram(checker, call, QUANTILE_FIRST_BUCKET + 2 * log_bucket_count(QUANTILE_BITS, 64))
         ->max_words = 3;
     return call;
 }
@@ -166,8 +173,9 @@ static void update_quantiles(Gen *gen, const Type *type, Cell cell, Ref value)
     Ref side = ir_opn(gen, LLVMAnd, sign, log_bucket_count(QUANTILE_BITS, 64));
     cell_max(gen, cell, 0, ir_opn(gen, LLVMXor, value, extreme_mask(type, false)));
     cell_max(gen, cell, 1, ir_opn(gen, LLVMXor, value, extreme_mask(type, true)));
-    update_bucket(gen, type, cell,
-                  ir_opn(gen, LLVMAdd, ir_op(gen, LLVMAdd, bucket, side), QUANTILE_FIRST_BUCKET));
+    update_histogram(gen, type, cell,
+                     ir_opn(gen, LLVMAdd, ir_op(gen, LLVMAdd, bucket, side), QUANTILE_FIRST_BUCKET),
+                     value);
 }
 
 static Expr *check_tseries(Checker *checker, Expr *call)
@@ -235,8 +243,9 @@ static void update_tseries(Gen *gen, const Type *type, Cell cell, Ref value)
 }
 
 static const Aggregation total = {update_total, read_total}, mean = {update_mean, read_mean},
-                         extreme = {update_extreme, read_extreme}, buckets = {update_bucket},
-                         quantiles = {update_quantiles}, series = {update_tseries};
+                         extreme = {update_extreme, read_extreme}, logarithmic = {update_hist},
+                         linear = {update_lhist}, quantiles = {update_quantiles},
+                         series = {update_tseries};
 
 static const Builtin rows[] = {
     {"count", "@m = count()", "Counts the times it runs.", "", .check = check_total,
@@ -253,9 +262,9 @@ static const Builtin rows[] = {
      .aggregation = &extreme},
     {"hist", "@m = hist(n[, bits])",
      "A histogram with 2^`bits` buckets for each power of two; `bits` is 0 to 5.", "i?I",
-     .check = check_hist, .emit = emit_hist, .aggregation = &buckets},
+     .check = check_hist, .emit = emit_input, .aggregation = &logarithmic},
     {"lhist", "@m = lhist(n, min, max, step)", "A histogram with up to 1,000 buckets of one width.",
-     "iIII", .check = check_lhist, .emit = emit_lhist, .aggregation = &buckets},
+     "iIII", .check = check_lhist, .emit = emit_input, .aggregation = &linear},
     {"quantiles", "@m = quantiles(n)",
      "The exact count, min and max of `n`, and p50, p90, p99 and p999 within 2%.", "i",
      .check = check_quantiles, .emit = emit_input, .aggregation = &quantiles},

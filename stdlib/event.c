@@ -14,6 +14,8 @@ static Expr *as_shown(Checker *checker, const Fetch *fetch, Span span)
 {
     Expr *value = expr_variable(checker, fetch->variable, span);
     const Type *type = value->type;
+    if (fetch->show == SHOW_ABSENT)
+        return fetch->value;
     if (fetch->show == SHOW_SYMBOL ||
         (type->kind == TY_POINTER && type->target->kind == TY_FUNCTION))
         return as_symbol(checker, value);
@@ -38,9 +40,11 @@ static Value emit(Gen *gen, const Expr *call)
     Action *action = gen_action(gen, "event", call->span);
     for (int field = 0; field < EVENT_FETCHES; field++)
         record_declare(gen, action, field == EVENT_COMM ? comm : &type_uint64, NULL, NULL);
-    for (size_t i = 0; i < call->operands.count; i++)
-        record_declare(gen, action, operand(call, i)->type, NULL,
-                       gen->instance->fetches.at[i].name);
+    for (size_t i = 0; i < call->operands.count; i++) {
+        const Fetch *fetch = &gen->instance->fetches.at[i];
+        const char *absence = fetch->show == SHOW_ABSENT ? fetch->value->text : NULL;
+        record_declare(gen, action, operand(call, i)->type, absence, fetch->name);
+    }
     Record record = record_begin(gen, action);
     Ref faults = word(gen, 0);
     for (size_t i = 0; i < call->operands.count; i++) {
@@ -56,7 +60,7 @@ static Value emit(Gen *gen, const Expr *call)
                     ir_op(gen, LLVMSub, HELPER0(gen, ktime_get_boot_ns), start));
     record_put_word(gen, &record, EVENT_PID, gen_task_id(gen, NULL, true));
     record_put_word(gen, &record, EVENT_TID, gen_task_id(gen, NULL, false));
-    record_put_word(gen, &record, EVENT_NAME, ir_opn(gen, LLVMLShr, gen_cookie(gen), 32));
+    record_put_word(gen, &record, EVENT_NAME, gen_site_name(gen, true));
     HELPER(gen, get_current_comm, ir_at(gen, record.memory, action->fields.at[EVENT_COMM].offset),
            word(gen, comm->size));
     record_send(gen, &record);

@@ -14,7 +14,7 @@ static Expr *site_lacks(Checker *checker, const Expr *call)
 
 static Expr *check_numbered(Checker *checker, Expr *call)
 {
-    size_t index = call->number + (call->builtin->data ? checker->system->arch->argument_count : 0);
+    size_t index = call->number + (call->builtin->data ? FIRST_STACK_ARGUMENT : 0);
     const Parameter *parameter = ask_site(checker, ASK_NUMBERED, NULL, index);
     return parameter ? expr_parameter(checker, parameter, call->span) : site_lacks(checker, call);
 }
@@ -22,10 +22,21 @@ static Expr *check_numbered(Checker *checker, Expr *call)
 static Expr *check_retval(Checker *checker, Expr *call)
 {
     const Parameter *result = ask_site(checker, ASK_RESULT, NULL, 0);
-    if (!result)
+    if (!checker->site->mechanism->is_return)
         return site_lacks(checker, call);
+    if (!result || result->absence) {
+        checker->lacks_result = !checker->dead;
+        Expr *failure = result
+                            ? expr_parameter(checker, result, call->span)
+                            : fail(checker, call->span, "%s returns nothing, so it has no retval",
+                                   checker->site->function);
+        if (checker->site->mechanism->has_registers)
+            diag_hint(checker->diagnostics, "reg(\"ax\") reads the register all the same");
+        return failure;
+    }
+
     Expr *value = expr_parameter(checker, result, call->span);
-    if (checker->site->provider->has_integer_result) {
+    if (checker->site->provider->has_integer_result && type_is_scalar(value->type)) {
         Type *wide =
             type_copy(checker->arena, value->type->kind == TY_BOOL ? &type_uint64 : value->type);
         wide->size = 8;
@@ -78,10 +89,7 @@ static Expr *check_func(Checker *checker, Expr *call)
 
 static Value emit_name_of_site(Gen *gen, const Expr *call)
 {
-    Ref cookie = gen_cookie(gen);
-    return in_register(call->builtin->data ? ir_opn(gen, LLVMLShr, cookie, 32)
-                                           : ir_wrap(gen, cookie, 32, false),
-                       call->type);
+    return in_register(gen_site_name(gen, call->builtin->data), call->type);
 }
 
 static Expr *check_probetype(Checker *checker, Expr *call)

@@ -1,5 +1,8 @@
 // Stack traces. A stack is a value that holds its frames, so there is no table of stacks to
 // overflow or collide in.
+#include <stdlib.h>
+#include <sys/param.h>
+
 #include "stdlib/stdlib.h"
 #include "system/btf.h"
 
@@ -35,36 +38,62 @@ static Expr *check_stack(Checker *checker, Expr *call)
     return with_type(call, type);
 }
 
-// The end of the program's code identifies it across exec, and when a process id is used again.
-Ref emit_user_header(Gen *gen, Ref header)
+// The most frames that the kernel gives, whatever is asked for.
+static size_t kernel_depth(Arena *arena)
 {
-    Ref mm = gen_kernel_member(gen, HELPER0(gen, get_current_task), "struct task_struct", "mm", 8),
-        image = ir_cell(gen, word(gen, 0));
-    Block after = ir_if(gen, ir_nonzero(gen, mm));
-    ir_store(gen, image, 0, gen_kernel_member(gen, mm, "struct mm_struct", "end_code", 8));
-    ir_end(gen, after);
-    ir_store(gen, header, 0,
-             ir_opn(gen, LLVMShl,
-                    ir_choose(gen, ir_nonzero(gen, mm), gen_task_id(gen, NULL, true), word(gen, 0)),
-                    32));
-    ir_store(gen, header, offsetof(StackHeader, image), ir_load(gen, image, 0));
-    gen->program->needs_address_spaces = true;
-    return mm;
+    const char *text = read_file(arena, "/proc/sys/kernel/perf_event_max_stack", 32, NULL);
+    return text ? strtoul(text, NULL, 10) : USUAL_DEPTH;
+}
+
+static void count_if_cut(Gen *gen, const Expr *call, Ref bytes)
+{
+    size_t limit = kernel_depth(gen->arena);
+    bool has_own_depth = call->operands.count && LAST(call->operands)->kind == E_CONSTANT;
+    if (has_own_depth && call->type->count <= limit)
+        return;
+
+    size_t most = MIN(limit, call->type->count);
+    const char *remedy = most < limit ? "ask for more, as in ustack(500)"
+                                      : "kernel.perf_event_max_stack is the limit";
+    gen_count_if(
+        gen, ir_isn(gen, LLVMIntUGE, bytes, 8 * most),
+        (Counter){
+            .kind = "stack_cut",
+            .subject = gen->site->probe,
+            .message = arena_printf(gen->arena, "a stack was cut at %zu frames; %s", most, remedy),
+            .span = call->span,
+        });
+}
+
+// In a copy of the registers, or in the first frame of a stack.
+static void move_past_return(Gen *gen, Ref memory, size_t at, size_t register_offset)
+{
+    if (gen_is_before_return(gen))
+        ir_store(gen, memory, at,
+                 gen_as_after_return(gen, register_offset, ir_load(gen, memory, at)));
 }
 
 static void emit_stack(Gen *gen, Ref destination, const Expr *call)
 {
     bool is_user = call->type->space == SPACE_USER;
-    Ref expected = is_user ? emit_user_header(gen, destination) : word(gen, 1);
-    if (!is_user)
-        gen_zero_bytes(gen, destination, sizeof(StackHeader));
+    Ref is_expected = word(gen, true); // a kernel thread has no user stack
+    if (is_user)
+        is_expected = gen_user_header(gen, destination);
+    else
+        gen_kernel_header(gen, destination);
+
+    Ref frames = ir_at(gen, destination, sizeof(StackHeader));
     Ref bytes =
-        HELPER(gen, get_stack, gen->frame->context, ir_at(gen, destination, sizeof(StackHeader)),
-               word(gen, 8ULL * call->type->count), word(gen, is_user ? BPF_F_USER_STACK : 0));
+        HELPER(gen, get_stack, gen->frame->context, frames, word(gen, 8ULL * call->type->count),
+               word(gen, is_user ? BPF_F_USER_STACK : 0));
     Block after = ir_if(gen, ir_isn(gen, LLVMIntSGE, bytes, 0));
     ir_store_sized(gen, destination, offsetof(StackHeader, bytes), bytes, 4);
+    count_if_cut(gen, call, bytes);
+    if (is_user)
+        move_past_return(gen, frames, 0, gen->system->arch->instruction_pointer);
+
     after = ir_else(gen, after);
-    gen_count_if(gen, ir_nonzero(gen, expected),
+    gen_count_if(gen, ir_nonzero(gen, is_expected),
                  (Counter){"stack", gen->site->probe,
                            "a stack could not be read, and is shown as empty", call->span});
     ir_end(gen, after);
@@ -103,10 +132,12 @@ static void emit_raw_stack(Gen *gen, Ref destination, const Expr *call UNUSED)
     const Arch *arch = gen->system->arch;
     Ref registers = ir_at(gen, destination, sizeof(StackHeader)),
         copied = ir_cell(gen, word(gen, 0));
-    Ref mm = emit_user_header(gen, destination);
+    Ref mm = gen_user_header(gen, destination);
     Block done = ir_if(gen, ir_nonzero(gen, mm));
     HELPER(gen, probe_read_kernel, registers, word(gen, arch->registers_size),
            HELPER(gen, task_pt_regs, HELPER0(gen, get_current_task_btf)));
+    move_past_return(gen, registers, arch->instruction_pointer, arch->instruction_pointer);
+    move_past_return(gen, registers, arch->stack_pointer, arch->stack_pointer);
     Ref top = ir_load(gen, registers, arch->stack_pointer);
     Loop loop = ir_loop(gen, COPIED_PAGES);
     Ref offset = ir_bounded(gen, ir_load(gen, copied, 0), (uint64_t)(COPIED_PAGES - 1) * PAGE),

@@ -39,5 +39,3 @@ static inline Map *map_of(const Expr *call)
 }
 // The call's first argument, as a pointer that helpers accept.
 Ref require_typed_pointer(Gen *gen, const Expr *call);
-// Writes the process and program that user addresses belong to. Returns the task's `mm`.
-Ref emit_user_header(Gen *gen, Ref header);

@@ -41,12 +41,50 @@ static void emit_username(Gen *gen, Ref destination, const Expr *call)
     ir_store(gen, destination, 0, emit_credential(gen, call).ref);
 }
 
-static Expr *check_comm(Checker *checker, Expr *call)
+// A namespace keeps its ids in a radix tree of 64 slots to a node. A slot that points to another
+// node is marked in its low bits. Returns the `struct pid`, or 0.
+static Ref find_pid(Gen *gen, Ref id)
 {
-    if (call->operands.count && !kernel_function_id(checker->system, "bpf_task_from_pid"))
-        return fail(checker, call->span,
-                    "this kernel cannot find a task by its id: it lacks bpf_task_from_pid");
-    return call;
+    enum { SLOTS = 64, NODE_MARK = 2, MARK_MASK = 3, DEEPEST_TREE = 4 };
+    Ref namespace = gen_own_pid_namespace(gen);
+    Ref entry = ir_cell(
+        gen, gen_kernel_member(gen, namespace, "struct pid_namespace", "idr.idr_rt.xa_head", 8));
+    Ref rest = ir_cell(gen, id); // its bits that are yet to choose a slot
+
+    Loop loop = ir_loop(gen, DEEPEST_TREE);
+    Ref mark = ir_opn(gen, LLVMAnd, ir_load(gen, entry, 0), MARK_MASK);
+    ir_goto_if(gen, ir_isn(gen, LLVMIntNE, mark, NODE_MARK), loop.done);
+    Ref node = ir_opn(gen, LLVMSub, ir_load(gen, entry, 0), NODE_MARK);
+    Ref shift =
+        ir_opn(gen, LLVMAnd, gen_kernel_member(gen, node, "struct xa_node", "shift", 1), 63);
+    Ref slot = ir_op(gen, LLVMLShr, ir_load(gen, rest, 0), shift);
+    ir_goto_if(gen, ir_isn(gen, LLVMIntUGE, slot, SLOTS), loop.done);
+
+    Ref moved = ir_op(gen, LLVMAdd, node, ir_opn(gen, LLVMShl, slot, 3));
+    ir_store(gen, entry, 0, gen_kernel_member(gen, moved, "struct xa_node", "slots", 8));
+    ir_store(gen, rest, 0,
+             ir_op(gen, LLVMSub, ir_load(gen, rest, 0), ir_op(gen, LLVMShl, slot, shift)));
+    ir_end_loop(gen, &loop);
+
+    Ref astray = ir_op(gen, LLVMOr, ir_opn(gen, LLVMAnd, ir_load(gen, entry, 0), MARK_MASK),
+                       ir_load(gen, rest, 0));
+    return ir_choose(gen, ir_nonzero(gen, astray), word(gen, 0), ir_load(gen, entry, 0));
+}
+
+// The kernel's own bpf_task_from_pid looks only in the initial namespace.
+static void copy_comm_of_id(Gen *gen, Ref destination, Ref id)
+{
+    gen_zero_bytes(gen, destination, COMM_SIZE);
+    Ref pid = find_pid(gen, id);
+    Block done = ir_if(gen, ir_nonzero(gen, pid));
+    Ref link = gen_kernel_member(gen, pid, "struct pid", "tasks", 8);
+    ir_goto_if(gen, ir_not(gen, link), done);
+
+    int distance = kernel_offset(gen->system, "struct task_struct", "comm") -
+                   kernel_offset(gen->system, "struct task_struct", "pid_links");
+    HELPER(gen, probe_read_kernel_str, destination, word(gen, COMM_SIZE),
+           ir_opn(gen, LLVMAdd, link, distance));
+    ir_end(gen, done);
 }
 
 // The kernel pads the name with zeros, so two plain loads do the work of a helper.
@@ -60,13 +98,7 @@ static void copy_comm(Gen *gen, Ref destination, Ref task)
 static void emit_comm(Gen *gen, Ref destination, const Expr *call)
 {
     if (call->operands.count) {
-        gen_zero_bytes(gen, destination, COMM_SIZE);
-        Ref task =
-            CALL(gen, ir_function(gen, "bpf_task_from_pid", 1), gen_word(gen, operand(call, 0)));
-        Block after = ir_if(gen, ir_nonzero(gen, task));
-        copy_comm(gen, destination, task);
-        CALL(gen, ir_function(gen, "bpf_task_release", 1), task);
-        ir_end(gen, after);
+        copy_comm_of_id(gen, destination, gen_word(gen, operand(call, 0)));
     } else if (gen->site->mechanism->trigger == TRIGGER_EVENT && kernel_btf(gen->system, NULL)) {
         copy_comm(gen, destination, HELPER0(gen, get_current_task_btf));
     } else {
@@ -131,7 +163,7 @@ static const Builtin rows[] = {
     {"username", "username", "The user's name, for printing.", "", &username_type, OF_TASK,
      .emit_into = emit_username},
     {"comm", "comm or comm(pid)", "The name of this thread, or of another process.", "?i",
-     &comm_type, OF_TASK, check_comm, .emit_into = emit_comm},
+     &comm_type, OF_TASK, .emit_into = emit_comm},
     {"curtask", "curtask", "The current `struct task_struct *`.", "", NULL, BUILTIN_TYPED | OF_TASK,
      check_curtask, emit_helper, .data = BPF_FUNC_get_current_task},
     {"is_traced", "is_traced(task)",

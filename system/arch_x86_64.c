@@ -1,6 +1,7 @@
-// x86-64: registers, the System V calling convention, syscalls and assembler operands.
+// x86-64: registers, syscalls and assembler operands.
 #include <asm/ptrace.h>
 #include <ctype.h>
+#include <elf.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -34,6 +35,8 @@ static const Register registers[] = {
 };
 
 static const int arguments[] = {AT(rdi), AT(rsi), AT(rdx), AT(rcx), AT(r8), AT(r9)};
+static const int go_arguments[] = {AT(rax), AT(rbx), AT(rcx), AT(rdi), AT(rsi),
+                                   AT(r8),  AT(r9),  AT(r10), AT(r11)};
 static const int syscall_arguments[] = {AT(rdi), AT(rsi), AT(rdx), AT(r10), AT(r8), AT(r9)};
 
 // The build lists the syscalls up to 450 from the system's headers. Later ones are named here,
@@ -47,81 +50,6 @@ static const char *const syscalls[] = {
     "open_tree_attr",    "file_getattr",      "file_setattr",     "listns",
     "rseq_slice_yield",  [335] = "uretprobe", "uprobe",
 };
-
-typedef enum { CLASS_NONE, CLASS_VECTOR, CLASS_INTEGER, CLASS_MEMORY } Class;
-enum { VECTOR_REGISTERS = 8 };
-
-static void classify_at(const Type *type, size_t offset, Class classes[2], int depth)
-{
-    if (!depth || offset + type->size > 16) {
-        classes[0] = CLASS_MEMORY;
-    } else if (type->kind == TY_STRUCT) {
-        EACH (field, *type_fields(type))
-            classify_at(field->bit_width ? &type_uint8 : field->type, offset + field->offset,
-                        classes, depth - 1);
-    } else if (type->kind == TY_ARRAY) {
-        for (size_t i = 0; i < MIN(type->count, 16); i++)
-            classify_at(type->target, offset + i * type->target->size, classes, depth - 1);
-    } else if (type->size) {
-        bool unaligned = offset % type_alignment(type), extended = type->size > 8;
-        Class class = type->kind == TY_FLOAT ? CLASS_VECTOR : CLASS_INTEGER;
-        if (unaligned || (extended && class == CLASS_VECTOR))
-            classes[0] = CLASS_MEMORY;
-        for (size_t word = offset / 8; word <= (offset + type->size - 1) / 8; word++)
-            classes[word] = MAX(classes[word], class);
-    }
-}
-
-typedef struct {
-    size_t integers, vectors, stack;
-} Placement;
-
-static void place_on_stack(Arena *arena, Parameter *parameter, Placement *used)
-{
-    bool extended = parameter->type->kind != TY_STRUCT && parameter->type->size == 16;
-    used->stack = round_up(used->stack, extended ? 16 : 8);
-    Piece piece = piece_of_context(arena, AT(rsp), 8);
-    piece_add_offset(arena, &piece, 8 + (int64_t)used->stack);
-    piece.in_memory = true;
-    PUSH(arena, parameter->pieces, piece);
-    used->stack += round_up(parameter->type->size, 8);
-}
-
-static void place(Arena *arena, Parameter *parameter, Placement *used)
-{
-    Class classes[2] = {0};
-    classify_at(parameter->type, 0, classes, 8);
-    size_t integers = (classes[0] == CLASS_INTEGER) + (classes[1] == CLASS_INTEGER);
-    size_t vectors = (classes[0] == CLASS_VECTOR) + (classes[1] == CLASS_VECTOR);
-    if (classes[0] == CLASS_MEMORY || used->integers + integers > COUNT_OF(arguments) ||
-        used->vectors + vectors > VECTOR_REGISTERS) {
-        place_on_stack(arena, parameter, used);
-        return;
-    }
-    used->vectors += vectors;
-    if (vectors)
-        parameter->problem = "is passed in a floating-point register, which BPF cannot read";
-    for (size_t i = 0; i < integers; i++) {
-        Piece piece = piece_of_context(arena, arguments[used->integers++], 8);
-        piece.size = MIN(8, parameter->type->size - 8 * i);
-        PUSH(arena, parameter->pieces, piece);
-    }
-}
-
-static Parameters place_parameters(Arena *arena, const Type *function, Space space)
-{
-    Class result[2] = {0};
-    classify_at(function->target, 0, result, 8);
-    // The caller of a function with a large result first passes the place for it.
-    Placement used = {.integers = result[0] == CLASS_MEMORY && function->target->kind == TY_STRUCT};
-    Parameters parameters = {0};
-    EACH (field, function->fields) {
-        Parameter parameter = {.name = field->name, .type = field->type, .space = space};
-        place(arena, &parameter, &used);
-        PUSH(arena, parameters, parameter);
-    }
-    return parameters;
-}
 
 static bool parse_register(Arena *arena, const char **text, Piece *piece)
 {
@@ -204,6 +132,9 @@ const Arch host_arch = {
     .arguments = arguments,
     .syscall_arguments = syscall_arguments,
     .argument_count = COUNT_OF(arguments),
+    .go_arguments = go_arguments,
+    .go_argument_count = COUNT_OF(go_arguments),
+    .goroutine = AT(r14),
     .result = AT(rax),
     .stack_pointer = AT(rsp),
     .instruction_pointer = AT(rip),
@@ -212,11 +143,17 @@ const Arch host_arch = {
     .return_address_size = 8,
     .dwarf_stack_pointer = 7,
     .dwarf_return_address = 16,
-    .compat_status = 2, // TS_COMPAT
+    .call_clobbers = ~0xf0c8ULL, // all but bx, bp, sp and r12 to r15
+    .compat_status = 2,          // TS_COMPAT
     .syscall_prefix = "__x64_sys_",
     .library_tag = "x86-64",
     .syscalls = syscalls,
     .syscall_count = COUNT_OF(syscalls),
-    .place_parameters = place_parameters,
+    .relocations = {.function = R_X86_64_JUMP_SLOT,
+                    .data = R_X86_64_GLOB_DAT,
+                    .relative = R_X86_64_RELATIVE,
+                    .indirect = R_X86_64_IRELATIVE},
+    .place = x86_64_place,
+    .place_go = x86_64_place_go,
     .parse_operand = parse_operand,
 };

@@ -11,8 +11,23 @@
 #include "base/text.h"
 #include "system/archive.h"
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): the C++ runtime declares this only for C++.
-char *__cxa_demangle(const char *mangled, char *buffer, size_t *length, int *status);
+// libdw would ask the servers of DEBUGINFOD_URLS, and block until they answer. The variable is put
+// back for the commands that sonde runs.
+static int find_local_debug_file(Dwfl_Module *module, void **data, const char *name,
+                                 Dwarf_Addr base, const char *file, const char *link,
+                                 GElf_Word checksum, char **found)
+{
+    const char *variable = "DEBUGINFOD_URLS", *value = getenv(variable);
+    char *servers = value ? strdup(value) : NULL;
+    unsetenv(variable);
+
+    int fd = dwfl_standard_find_debuginfo(module, data, name, base, file, link, checksum, found);
+
+    if (servers)
+        setenv(variable, servers, true);
+    free(servers);
+    return fd;
+}
 
 static void end_session(void *session)
 {
@@ -26,8 +41,7 @@ static Binary *begin(System *system, Arena *arena)
         text_printf(&path, "%s:", *folder);
     text_add(&path, ":.debug:/usr/lib/debug");
     Dwfl_Callbacks *callbacks =
-        NEW(arena, Dwfl_Callbacks, .find_elf = dwfl_build_id_find_elf,
-            .find_debuginfo = dwfl_standard_find_debuginfo,
+        NEW(arena, Dwfl_Callbacks, .find_debuginfo = find_local_debug_file,
             .section_address = dwfl_offline_section_address,
             .debuginfo_path = NEW(arena, char *, text_finish(&path, arena)));
     Binary *binary = NEW(arena, Binary, .system = system, .arena = arena);
@@ -48,45 +62,66 @@ static Binary *finish(Binary *binary, int fd)
         errno = ENOEXEC;
         return NULL;
     }
+    binary->fd = fd;
     binary->is_relocatable = header.e_type == ET_DYN;
+    binary->is_32_bit = header.e_ident[EI_CLASS] == ELFCLASS32;
     return binary;
 }
 
-static Binary *read_elf(System *system, Arena *arena, const char *file, const char *member)
+Binary *binary_adopt(System *system, Arena *arena, int fd, const char *path)
 {
-    uint64_t start = 0;
-    int fd = open(file, O_RDONLY | O_CLOEXEC);
-    if (fd >= 0 && member) {
-        arena_defer_close(arena, fd);
-        fd = archive_extract(fd, member, &start);
-    }
-    if (fd < 0)
-        return NULL;
     Binary *binary = begin(system, arena);
-    binary->module = dwfl_report_elf(binary->session, file, file, fd, 0, true);
-    binary->start = start;
+    binary->module = dwfl_report_elf(binary->session, path, path, fd, 0, true);
     return finish(binary, fd);
 }
 
-Binary *binary_open_in(System *system, Arena *arena, Table *opened, const char *path)
+static Binary *open_member(System *system, int archive, const char *path, const char *member)
 {
+    arena_defer_close(system->arena, archive);
+    uint64_t start;
+    int copy = archive_extract(archive, member, &start);
+    if (copy < 0)
+        return NULL;
+
+    Binary *binary = binary_adopt(system, system->arena, copy, path);
+    if (binary) {
+        binary->fd = archive;
+        binary->start = start;
+    }
+    return binary;
+}
+
+Binary *binary_open_as(System *system, const char *route, const char *path)
+{
+    Arena *arena = system->arena;
+    const char *file = archive_file(arena, route), *member = archive_member(route);
     struct stat status;
-    const char *file = archive_file(arena, path), *member = archive_member(path);
     if (stat(file, &status))
         return NULL;
+    if (!S_ISREG(status.st_mode)) {
+        errno = ENOEXEC;
+        return NULL;
+    }
+
     char identity[PATH_MAX];
     snprintf(identity, sizeof identity, "%lx %lx %lx %lx %s", status.st_dev, status.st_ino,
              status.st_size, status.st_mtim.tv_nsec, member ? member : "");
-    Binary *binary = table_get(opened, identity);
-    errno = ENOEXEC;
-    if (!binary && S_ISREG(status.st_mode) && (binary = read_elf(system, arena, file, member)))
-        *table_place(arena, opened, arena_strdup(arena, identity)) = binary;
+    Binary *binary = table_get(&system->binaries, identity);
+    if (binary)
+        return binary;
+
+    int fd = open(file, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    binary = member ? open_member(system, fd, path, member) : binary_adopt(system, arena, fd, path);
+    if (binary)
+        *table_place(arena, &system->binaries, arena_strdup(arena, identity)) = binary;
     return binary;
 }
 
 Binary *binary_open(System *system, const char *path)
 {
-    return binary_open_in(system, system->arena, &system->binaries, path);
+    return binary_open_as(system, path, path);
 }
 
 Binary *binary_open_object(System *system, Arena *arena, int fd)
@@ -94,71 +129,6 @@ Binary *binary_open_object(System *system, Arena *arena, int fd)
     Binary *binary = begin(system, arena);
     binary->module = dwfl_report_offline(binary->session, "object", "object", fd);
     return finish(binary, fd);
-}
-
-// Among aliases, the one that people would write comes last, where a search by address lands.
-static int by_address(const void *left, const void *right)
-{
-    const Symbol *a = left, *b = right;
-    if (a->address != b->address)
-        return ORDER(a->address, b->address);
-    if (!a->size != !b->size)
-        return a->size ? 1 : -1;
-    if (a->is_global != b->is_global)
-        return a->is_global ? 1 : -1;
-    int underscores = ORDER(strspn(b->name, "_"), strspn(a->name, "_"));
-    return underscores ? underscores : strcmp(b->name, a->name);
-}
-
-const Symbols *binary_symbols(Binary *binary)
-{
-    int count = binary->symbols_read ? 0 : dwfl_module_getsymtab(binary->module);
-    for (int i = 1; i < count; i++) {
-        GElf_Sym raw;
-        GElf_Addr address;
-        GElf_Word section;
-        const char *name =
-            dwfl_module_getsym_info(binary->module, i, &raw, &address, &section, NULL, NULL);
-        if (!name || !*name || section == SHN_UNDEF)
-            continue;
-        int kind = GELF_ST_TYPE(raw.st_info);
-        if (kind != STT_FUNC && kind != STT_GNU_IFUNC && kind != STT_OBJECT)
-            continue;
-        if (strchr(name, '@')) // a symbol version
-            name = arena_strndup(binary->arena, name, strcspn(name, "@"));
-        PUSH(binary->arena, binary->symbols,
-             {name, address, raw.st_size, kind != STT_OBJECT, kind == STT_GNU_IFUNC,
-              GELF_ST_BIND(raw.st_info) != STB_LOCAL});
-    }
-    if (count > 0)
-        SORT(binary->symbols, by_address);
-    binary->symbols_read = true;
-    return &binary->symbols;
-}
-
-const Symbol *binary_find(Binary *binary, const char *name)
-{
-    EACH (symbol, *binary_symbols(binary))
-        if (same(symbol->name, name))
-            return symbol;
-    return NULL;
-}
-
-const Symbol *binary_symbol_at(Binary *binary, uint64_t address)
-{
-    const Symbols *symbols = binary_symbols(binary);
-    size_t low = 0, high = symbols->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (symbols->at[middle].address <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    const Symbol *symbol = low ? &symbols->at[low - 1] : NULL;
-    return symbol && (address == symbol->address || address - symbol->address < symbol->size)
-               ? symbol
-               : NULL;
 }
 
 static bool translate(const Binary *binary, uint64_t from, bool from_offset, uint64_t *to)
@@ -185,7 +155,54 @@ bool binary_address_of(const Binary *binary, uint64_t offset, uint64_t *address)
     return translate(binary, offset, true, address);
 }
 
-static Elf_Scn *find_section(const Binary *binary, const char *name, GElf_Shdr *header)
+static bool segment_at(const Binary *binary, uint64_t address, GElf_Phdr *segment)
+{
+    for (int i = 0; gelf_getphdr(binary->elf, i, segment); i++)
+        if (segment->p_type == PT_LOAD && address - segment->p_vaddr < segment->p_filesz)
+            return true;
+    return false;
+}
+
+const void *binary_bytes(const Binary *binary, uint64_t address, size_t *size)
+{
+    size_t file_size;
+    const char *file = elf_rawfile(binary->elf, &file_size);
+    GElf_Phdr segment;
+    if (!file || !segment_at(binary, address, &segment))
+        return NULL;
+    if (segment.p_offset > file_size || segment.p_filesz > file_size - segment.p_offset)
+        return NULL;
+
+    uint64_t distance = address - segment.p_vaddr;
+    *size = segment.p_filesz - distance;
+    return file + segment.p_offset + distance;
+}
+
+bool binary_read(const Binary *binary, uint64_t address, void *into, size_t size)
+{
+    size_t available;
+    const void *bytes = binary_bytes(binary, address, &available);
+    if (!bytes || available < size)
+        return false;
+    memcpy(into, bytes, size);
+    return true;
+}
+
+bool binary_is_code(const Binary *binary, uint64_t address)
+{
+    GElf_Phdr segment;
+    return segment_at(binary, address, &segment) && segment.p_flags & PF_X;
+}
+
+bool binary_segment(const Binary *binary, uint32_t type, GElf_Phdr *segment)
+{
+    for (int i = 0; gelf_getphdr(binary->elf, i, segment); i++)
+        if (segment->p_type == type)
+            return true;
+    return false;
+}
+
+Elf_Scn *binary_section(const Binary *binary, const char *name, GElf_Shdr *header)
 {
     size_t names;
     if (elf_getshdrstrndx(binary->elf, &names))
@@ -197,18 +214,24 @@ static Elf_Scn *find_section(const Binary *binary, const char *name, GElf_Shdr *
     return NULL;
 }
 
-// A note holds three addresses (site, base, semaphore) and then three strings.
-static bool parse_note(const char *bytes, size_t size, uint64_t base, UsdtNote *note)
+bool binary_section_holds(const Binary *binary, const char *name, uint64_t address)
 {
-    uint64_t addresses[3];
-    const char *strings[3], *at = bytes + sizeof addresses, *end = bytes + size;
+    GElf_Shdr header;
+    return binary_section(binary, name, &header) && address - header.sh_addr < header.sh_size;
+}
+
+// A note holds three addresses (site, base, semaphore) and then three strings.
+static bool parse_note(const char *bytes, size_t size, size_t width, uint64_t base, UsdtNote *note)
+{
+    uint64_t addresses[3] = {0};
+    const char *strings[3], *at = bytes + 3 * width, *end = bytes + size;
     for (int i = 0; i < 3; i++) {
         if (at >= end || !memchr(at, '\0', end - at))
             return false;
+        memcpy(&addresses[i], bytes + i * width, width);
         strings[i] = at;
         at += strlen(at) + 1;
     }
-    memcpy(addresses, bytes, sizeof addresses);
     uint64_t moved = base && addresses[1] ? base - addresses[1] : 0; // by prelink
     *note = (UsdtNote){strings[0], strings[1], strings[2], addresses[0] + moved,
                        addresses[2] ? addresses[2] + moved : 0};
@@ -220,22 +243,13 @@ UsdtNotes binary_usdt_notes(const Binary *binary, Arena *arena)
     enum { NT_STAPSDT = 3 };
     UsdtNotes notes = {0};
     GElf_Shdr header;
-    uint64_t base = find_section(binary, ".stapsdt.base", &header) ? header.sh_addr : 0;
-    Elf_Data *data = elf_getdata(find_section(binary, ".note.stapsdt", &header), NULL);
+    uint64_t base = binary_section(binary, ".stapsdt.base", &header) ? header.sh_addr : 0;
+    Elf_Data *data = elf_getdata(binary_section(binary, ".note.stapsdt", &header), NULL);
     GElf_Nhdr raw;
     UsdtNote note;
     for (size_t at = 0, name, body; data && (at = gelf_getnote(data, at, &raw, &name, &body));)
-        if (raw.n_type == NT_STAPSDT &&
-            parse_note((char *)data->d_buf + body, raw.n_descsz, base, &note))
+        if (raw.n_type == NT_STAPSDT && parse_note((char *)data->d_buf + body, raw.n_descsz,
+                                                   binary->is_32_bit ? 4 : 8, base, &note))
             PUSH(arena, notes, note);
     return notes;
-}
-
-const char *demangle(Arena *arena, const char *symbol)
-{
-    char *plain = starts_with(symbol, "_Z") ? __cxa_demangle(symbol, NULL, NULL, NULL) : NULL;
-    if (!plain)
-        return symbol;
-    arena_defer(arena, free, plain);
-    return plain;
 }

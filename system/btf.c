@@ -118,8 +118,11 @@ static const char *tagged_name(Btf *btf, const char *keyword, const struct btf_t
 static const Type *convert_integer(Btf *btf, const struct btf_type *raw)
 {
     const char *name = name_at(btf, raw->name_off);
-    if (raw->size > 8)
-        return type_array(btf->arena, &type_uint64, raw->size / 8);
+    if (raw->size > 8) {
+        Type *words = type_array(btf->arena, &type_uint64, raw->size / 8);
+        words->alignment = raw->size;
+        return words;
+    }
     return NEW(btf->arena, Type, .kind = btf_int_encoding(raw) & BTF_INT_BOOL ? TY_BOOL : TY_INT,
                .size = raw->size ? raw->size : 1, .name = name, .is_char = ends_with(name, "char"),
                .is_signed = btf_int_encoding(raw) & BTF_INT_SIGNED);
@@ -366,9 +369,9 @@ const Type *kernel_enumerator(System *system, const char *module, const char *na
     return type ? type : find_enumerator(kernel_btf(system, NULL), name, value);
 }
 
-const Type *kernel_variable(System *system, const char *name)
+const Type *kernel_variable(System *system, const char *module, const char *name)
 {
-    return find_type(kernel_btf(system, NULL), name, BTF_KIND_VAR);
+    return find_type(kernel_btf(system, module), name, BTF_KIND_VAR);
 }
 
 uint32_t kernel_function_id(System *system, const char *name)

@@ -26,8 +26,8 @@ const Type *kernel_core_type(System *system, const char *name);
 // Returns the enum that has this enumerator.
 const Type *kernel_enumerator(System *system, const char *module, const char *name,
                               uint64_t *value);
-// The type of a per-CPU variable.
-const Type *kernel_variable(System *system, const char *name);
+// The type of a per-CPU variable. `module` may be NULL.
+const Type *kernel_variable(System *system, const char *module, const char *name);
 uint32_t kernel_function_id(System *system, const char *name);
 // The offset of a member path such as "mm" or "thread_info.status", or -1.
 int kernel_offset(System *system, const char *type_name, const char *path);

@@ -22,7 +22,10 @@ static bool find_scopes(Arena *arena, Dwarf_Die *parent, uint64_t address, Scope
     for (int end = dwarf_child(parent, &child); depth && !end;
          end = dwarf_siblingof(&child, &child)) {
         int tag = dwarf_tag(&child);
-        if (tag == DW_TAG_namespace && find_scopes(arena, &child, address, scopes, depth - 1))
+        // Rust's methods, and those of a class inside a C++ function, are defined within the type.
+        bool may_hold_code = tag == DW_TAG_namespace || tag == DW_TAG_structure_type ||
+                             tag == DW_TAG_class_type || tag == DW_TAG_enumeration_type;
+        if (may_hold_code && find_scopes(arena, &child, address, scopes, depth - 1))
             return true;
         bool is_code = tag == DW_TAG_subprogram || tag == DW_TAG_inlined_subroutine ||
                        tag == DW_TAG_lexical_block;
@@ -133,6 +136,46 @@ Addresses debug_line_addresses(DebugInfo *debug, Arena *arena, const char *file,
         }
     }
     return addresses;
+}
+
+static Dwarf_Addr row_address(Dwarf_Lines *rows, size_t index)
+{
+    Dwarf_Addr address = 0;
+    dwarf_lineaddr(dwarf_onesrcline(rows, index), &address);
+    return address;
+}
+
+// LLVM and Go mark the place. gcc does not, but gives the prologue a row of its own.
+uint64_t debug_prologue_end(DebugInfo *debug, uint64_t start, uint64_t end)
+{
+    Dwarf_Die *unit = unit_at(debug, start);
+    Dwarf_Lines *rows;
+    size_t count;
+    if (!unit || dwarf_getsrclines(unit, &rows, &count))
+        return start;
+
+    size_t first = 0;
+    for (size_t high = count; first < high;) {
+        size_t middle = first + (high - first) / 2;
+        if (row_address(rows, middle) < start)
+            first = middle + 1;
+        else
+            high = middle;
+    }
+
+    uint64_t second_row = start;
+    for (size_t i = first, seen = 0; i < count && row_address(rows, i) < end; i++) {
+        bool is_marked = false, ends_other = false;
+        dwarf_lineprologueend(dwarf_onesrcline(rows, i), &is_marked);
+        dwarf_lineendsequence(dwarf_onesrcline(rows, i), &ends_other);
+        if (ends_other)
+            continue;
+        if (is_marked)
+            return row_address(rows, i);
+        if (++seen == 2)
+            second_row = row_address(rows, i);
+    }
+    return second_row;
 }
 
 bool debug_may_be_inlined(DebugInfo *debug, Arena *arena, uint64_t address)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "system/code.h"
 #include "system/dwarf.h"
 
 typedef struct {
@@ -10,19 +11,15 @@ typedef struct {
     Arena *arena;
     Dwarf_Die *function;
     uint64_t address;
-    bool at_entry;
-    bool uses_frame; // set when the location just translated refers to the stack frame
+    bool counts_from_register; // the frame's base is one, and the location uses it
     int depth;
 } Reader;
 
-static const char optimized_out[] = "is optimized out here";
-static const char too_complex[] = "has a DWARF location that sonde cannot evaluate";
+static const Absence *translate(Reader *reader, const Dwarf_Op *op, Piece *piece);
 
-static const char *translate(Reader *reader, const Dwarf_Op *op, Piece *piece);
-
-static const char *translate_all(Reader *reader, const Dwarf_Op *ops, size_t count, Piece *piece)
+static const Absence *translate_all(Reader *reader, const Dwarf_Op *ops, size_t count, Piece *piece)
 {
-    const char *problem = count && reader->depth < 4 ? NULL : optimized_out;
+    const Absence *problem = count && reader->depth < 4 ? NULL : &absent_optimized_out;
     reader->depth++;
     for (size_t i = 0; i < count && !problem; i++)
         problem = translate(reader, &ops[i], piece);
@@ -30,44 +27,41 @@ static const char *translate_all(Reader *reader, const Dwarf_Op *ops, size_t cou
     return problem;
 }
 
-static const char *push_register(Reader *reader, uint64_t number, int64_t offset, Piece *piece)
+static const Absence *push_register(Reader *reader, uint64_t number, int64_t offset, Piece *piece)
 {
     const Register *found = arch_dwarf_register(reader->debug->binary->system->arch, (int)number);
     if (!found)
-        return "is in a floating-point register, which BPF cannot read";
+        return &absent_floating_point;
     piece_add(reader->arena, piece, STEP_CONTEXT, found->offset);
     if (offset)
         piece_add_offset(reader->arena, piece, offset);
     return NULL;
 }
 
-static const char *push_frame_address(Reader *reader, Piece *piece)
+static const Absence *push_frame_address(Reader *reader, Piece *piece)
 {
-    Dwarf_Addr bias;
-    Dwfl_Module *module = reader->debug->binary->module;
-    Dwarf_Frame *frame = NULL;
-    if (dwarf_cfi_addrframe(dwfl_module_eh_cfi(module, &bias), reader->address, &frame) &&
-        dwarf_cfi_addrframe(dwfl_module_dwarf_cfi(module, &bias), reader->address, &frame))
-        return too_complex;
+    Dwarf_Frame *frame = code_frame_at(reader->debug->binary, reader->address);
+    if (!frame)
+        return &absent_too_complex;
     Dwarf_Op *ops;
     size_t count;
-    const char *problem = dwarf_frame_cfa(frame, &ops, &count)
-                              ? too_complex
-                              : translate_all(reader, ops, count, piece);
+    const Absence *problem = dwarf_frame_cfa(frame, &ops, &count)
+                                 ? &absent_too_complex
+                                 : translate_all(reader, ops, count, piece);
     free(frame);
     return problem;
 }
 
-static const char *push_frame_slot(Reader *reader, int64_t offset, Piece *piece)
+static const Absence *push_frame_slot(Reader *reader, int64_t offset, Piece *piece)
 {
     Dwarf_Attribute attribute;
     Dwarf_Op *ops;
     size_t count;
-    reader->uses_frame = true;
     if (dwarf_getlocation_addr(dwarf_attr(reader->function, DW_AT_frame_base, &attribute),
                                reader->address, &ops, &count, 1) != 1)
-        return too_complex;
-    const char *problem = translate_all(reader, ops, count, piece);
+        return &absent_too_complex;
+    reader->counts_from_register |= count != 1 || ops->atom != DW_OP_call_frame_cfa;
+    const Absence *problem = translate_all(reader, ops, count, piece);
     piece_add_offset(reader->arena, piece, offset);
     piece->in_memory = true;
     return problem;
@@ -88,7 +82,7 @@ static int binary_step(uint8_t atom)
     return -1;
 }
 
-static const char *translate(Reader *reader, const Dwarf_Op *op, Piece *piece)
+static const Absence *translate(Reader *reader, const Dwarf_Op *op, Piece *piece)
 {
     Arena *arena = reader->arena;
     int64_t number = (int64_t)op->number;
@@ -123,8 +117,9 @@ static const char *translate(Reader *reader, const Dwarf_Op *op, Piece *piece)
     case DW_OP_deref:
     case DW_OP_deref_size:
         PUSH(arena, piece->steps, {STEP_LOAD, op->atom == DW_OP_deref ? 8 : (uint32_t)number, 0});
-        return op->atom == DW_OP_deref || number == 1 || number == 2 || number == 4 ? NULL
-                                                                                    : too_complex;
+        return op->atom == DW_OP_deref || number == 1 || number == 2 || number == 4
+                   ? NULL
+                   : &absent_too_complex;
     case DW_OP_stack_value:
         piece->in_memory = false;
         return NULL;
@@ -132,10 +127,10 @@ static const char *translate(Reader *reader, const Dwarf_Op *op, Piece *piece)
     case DW_OP_GNU_entry_value:
     case DW_OP_GNU_parameter_ref:
     case DW_OP_implicit_pointer:
-        return optimized_out;
+        return &absent_optimized_out;
     default:
         if (binary_step(op->atom) < 0)
-            return too_complex;
+            return &absent_too_complex;
         piece_add(arena, piece, binary_step(op->atom), 0);
         return NULL;
     }
@@ -152,116 +147,128 @@ static bool leaves_one_value(const Piece *piece)
     return depth == 1;
 }
 
-static const char *translate_pieces(Reader *reader, const Dwarf_Op *ops, size_t count,
-                                    Parameter *variable)
+static const Absence *translate_pieces(Reader *reader, const Dwarf_Op *ops, size_t count,
+                                       Parameter *variable)
 {
     size_t covered = 0;
     for (size_t first = 0, end = 0; first < count; first = ++end) {
         while (end < count && ops[end].atom != DW_OP_piece)
             end++;
         Piece piece = {.in_memory = true, .size = end < count ? ops[end].number : 0};
-        const char *problem = translate_all(reader, ops + first, end - first, &piece);
-        if (problem || !leaves_one_value(&piece) || (!piece.in_memory && piece.size > 8))
-            return problem ? problem : too_complex;
-        covered += piece.size ? piece.size : variable->type->size;
+        if (piece.size > variable->type->size - covered)
+            return &absent_too_complex;
+        if (end == first && type_is_padding(variable->type, covered, piece.size)) {
+            parameter_add_padding(reader->arena, variable, piece.size);
+            covered += piece.size;
+            continue;
+        }
+
+        const Absence *problem = translate_all(reader, ops + first, end - first, &piece);
+        size_t size = piece.size ? piece.size : variable->type->size;
+        if (problem)
+            return problem;
+        if (!leaves_one_value(&piece) || (!piece.in_memory && size > 8))
+            return &absent_too_complex;
+        covered += size;
         PUSH(reader->arena, variable->pieces, piece);
     }
-    return covered == variable->type->size && count ? NULL : optimized_out;
+
+    size_t rest = variable->type->size - covered;
+    if (!count || covered > variable->type->size || !type_is_padding(variable->type, covered, rest))
+        return &absent_optimized_out;
+    parameter_add_padding(reader->arena, variable, rest);
+    return NULL;
 }
 
-static Parameter locate(Reader *reader, Dwarf_Die *entry)
+static bool locate_constant(Arena *arena, Dwarf_Die *entry, Parameter *variable)
 {
-    Parameter variable = {.name = debug_name(entry),
-                          .type = debug_type_of(reader->debug, entry),
-                          .space = SPACE_USER,
-                          .problem = optimized_out};
     Dwarf_Attribute attribute;
     Dwarf_Word constant;
+    if (!type_is_scalar(variable->type) ||
+        dwarf_formudata(dwarf_attr_integrate(entry, DW_AT_const_value, &attribute), &constant))
+        return false;
+
+    Piece piece = {0};
+    piece_add(arena, &piece, STEP_CONSTANT, (int64_t)constant);
+    PUSH(arena, variable->pieces, piece);
+    return true;
+}
+
+Located debug_locate(const CodePlace *place, Dwarf_Die *entry)
+{
+    Located located = {.variable = {.name = debug_name(entry),
+                                    .type = debug_type_of(place->debug, entry),
+                                    .space = SPACE_USER}};
+    Parameter *variable = &located.variable;
+    if (place->debug->binary->is_32_bit) {
+        variable->absence = &absent_32_bit;
+        return located;
+    }
+    if (variable->type->kind == TY_STRUCT && !variable->type->size)
+        return located;
+    if (locate_constant(place->arena, entry, variable))
+        return located;
+
+    Dwarf_Attribute attribute;
     Dwarf_Op *ops;
     size_t count;
-    reader->uses_frame = false;
-    if (!dwarf_formudata(dwarf_attr_integrate(entry, DW_AT_const_value, &attribute), &constant)) {
-        Piece piece = {0};
-        piece_add(reader->arena, &piece, STEP_CONSTANT, (int64_t)constant);
-        return parameter_of(reader->arena, variable.name, variable.type, piece);
+    if (dwarf_getlocation_addr(dwarf_attr(entry, DW_AT_location, &attribute), place->address, &ops,
+                               &count, 1) != 1) {
+        variable->absence = &absent_optimized_out;
+        return located;
     }
-    if (dwarf_getlocation_addr(dwarf_attr(entry, DW_AT_location, &attribute), reader->address, &ops,
-                               &count, 1) == 1)
-        variable.problem = translate_pieces(reader, ops, count, &variable);
-    return variable;
+
+    Reader reader = {.debug = place->debug,
+                     .arena = place->arena,
+                     .function = place->function,
+                     .address = place->address};
+    variable->absence = translate_pieces(&reader, ops, count, variable);
+    bool is_single = !dwarf_getlocation(&attribute, &ops, &count);
+    located.assumes_frame = is_single || reader.counts_from_register;
+    return located;
 }
 
-static bool is_cplusplus(Dwarf_Die *function)
+static void add_parameters(Arena *arena, Dwarf_Die *parent, Scopes *parameters, bool is_pack)
 {
-    Dwarf_Die unit;
-    int language = dwarf_srclang(dwarf_diecu(function, &unit, NULL, NULL));
-    return language == DW_LANG_C_plus_plus || language == DW_LANG_C_plus_plus_11 ||
-           language == DW_LANG_C_plus_plus_14;
-}
-
-// C++ passes some classes by hidden reference, and gcc's DWARF does not say which.
-static bool follows_convention(Reader *reader, const Type *prototype)
-{
-    const Symbol *symbol = binary_symbol_at(reader->debug->binary, reader->address);
-    if (symbol && (strstr(symbol->name, ".isra") || strstr(symbol->name, ".constprop") ||
-                   strstr(symbol->name, ".part")))
-        return false;
-    bool has_classes = prototype->target->kind == TY_STRUCT;
-    EACH (field, prototype->fields)
-        has_classes |= field->type->kind == TY_STRUCT;
-    return !has_classes || !is_cplusplus(reader->function);
-}
-
-// At the first instruction, a parameter has not yet been copied to its slot in the frame.
-static void use_calling_convention(Reader *reader, DebugFunction *function, const bool *in_frame)
-{
-    Type prototype = {.kind = TY_FUNCTION, .target = function->result};
-    EACH (parameter, function->parameters)
-        PUSH(reader->arena, prototype.fields, {.name = parameter->name, .type = parameter->type});
-    Parameters placed = reader->debug->binary->system->arch->place_parameters(
-        reader->arena, &prototype, SPACE_USER);
-    bool known = follows_convention(reader, &prototype);
-    for (size_t i = 0; i < placed.count; i++) {
-        if (in_frame[i] && known)
-            function->parameters.at[i] = placed.at[i];
-        else if (in_frame[i])
-            function->parameters.at[i].problem = "is passed in a way that the debug information "
-                                                 "does not describe; probe a line of the body";
-    }
-}
-
-static void read_scope(Reader *reader, Dwarf_Die *scope, DebugFunction *function)
-{
-    VEC(bool) in_frame = {0};
     Dwarf_Die child;
-    for (int end = dwarf_child(scope, &child); !end; end = dwarf_siblingof(&child, &child)) {
-        if (dwarf_tag(&child) == DW_TAG_formal_parameter) {
-            PUSH(reader->arena, function->parameters, locate(reader, &child));
-            PUSH(reader->arena, in_frame, reader->uses_frame);
-        } else if (dwarf_tag(&child) == DW_TAG_variable) {
-            Parameter local = locate(reader, &child);
-            if (reader->at_entry && reader->uses_frame)
-                local.problem = "has no value yet when the function is entered";
-            PUSH(reader->arena, function->locals, local);
-        }
+    for (int end = dwarf_child(parent, &child); !end; end = dwarf_siblingof(&child, &child)) {
+        if (dwarf_tag(&child) == DW_TAG_formal_parameter)
+            PUSH(arena, *parameters, child);
+        if (dwarf_tag(&child) == DW_TAG_GNU_formal_parameter_pack && !is_pack)
+            add_parameters(arena, &child, parameters, true);
     }
-    if (reader->at_entry && in_frame.count)
-        use_calling_convention(reader, function, in_frame.at);
 }
 
-bool debug_function_at(DebugInfo *debug, Arena *arena, uint64_t address, DebugFunction *function)
+Scopes debug_parameters_of(Arena *arena, Dwarf_Die *function)
+{
+    Scopes parameters = {0};
+    add_parameters(arena, function, &parameters, false);
+    return parameters;
+}
+
+static void read_scope(const CodePlace *place, Dwarf_Die *scope, DebugFunction *function)
+{
+    Scopes parameters = debug_parameters_of(place->arena, scope);
+    EACH (parameter, parameters)
+        PUSH(place->arena, function->parameters, debug_locate(place, parameter).variable);
+
+    Dwarf_Die child;
+    for (int end = dwarf_child(scope, &child); !end; end = dwarf_siblingof(&child, &child))
+        if (dwarf_tag(&child) == DW_TAG_variable)
+            PUSH(place->arena, function->locals, debug_locate(place, &child).variable);
+}
+
+bool debug_variables_at(DebugInfo *debug, Arena *arena, uint64_t address, DebugFunction *function)
 {
     Scopes scopes = debug_scopes_at(debug, arena, address);
     if (!scopes.count)
         return false;
-    const Symbol *symbol = binary_symbol_at(debug->binary, address);
-    Reader reader = {debug, arena, &LAST(scopes), address, symbol && symbol->address == address,
-                     false, 0};
-    // A function can begin with an inlined call, but its entry is still its own.
-    for (size_t i = reader.at_entry ? scopes.count - 1 : 0; i < scopes.count; i++) {
-        function->result = debug_type_of(debug, &scopes.at[i]);
-        read_scope(&reader, &scopes.at[i], function);
-        if (dwarf_tag(&scopes.at[i]) != DW_TAG_lexical_block)
+
+    CodePlace place = {
+        .debug = debug, .arena = arena, .function = &LAST(scopes), .address = address};
+    EACH (scope, scopes) {
+        read_scope(&place, scope, function);
+        if (dwarf_tag(scope) != DW_TAG_lexical_block)
             break;
     }
     return true;

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <linux/capability.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -66,7 +67,34 @@ static bool call_is_refused(struct bpf_insn call, enum bpf_prog_type type, uint3
                 .expected_attach_type = fentry_target ? BPF_TRACE_FENTRY : 0,
                 .attach_btf_id = fentry_target);
     link_error(bpf_prog_load(type, "sonde_feature", "GPL", code, COUNT_OF(code), &options), -1);
-    return strstr(log, "not allowed") || strstr(log, "cannot use helper");
+    return strstr(log, "not allowed") || strstr(log, "cannot use helper") ||
+           strstr(log, "unknown func") || strstr(log, "invalid func");
+}
+
+static bool helper_is_refused(enum bpf_func_id helper)
+{
+    const struct bpf_insn call = {.code = BPF_JMP | BPF_CALL, .imm = helper};
+    return call_is_refused(call, BPF_PROG_TYPE_KPROBE, 0);
+}
+
+// The interpreter can call neither kfuncs nor the bodies of loops. Only the initial network
+// namespace shows the setting.
+static bool has_jit(System *system)
+{
+    const char *setting = read_file(system->arena, "/proc/sys/net/core/bpf_jit_enable", 16, NULL);
+    if (setting)
+        return *setting != '0';
+
+    struct bpf_prog_info info = {0};
+    int program = load_empty(BPF_PROG_TYPE_KPROBE, 0, 0);
+    bool is_known = !bpf_obj_get_info_by_fd(program, &info, &(uint32_t){sizeof info});
+    link_error(program, -1);
+    return !is_known || info.jited_prog_len;
+}
+
+static bool has_kfunc(System *system, const char *name)
+{
+    return kernel_function_id(system, name) && feature_present(system, FEATURE_JIT);
 }
 
 // A kernel that has the link gets as far as reading the addresses, which are not there.
@@ -94,7 +122,8 @@ static bool has_kprobe_multi(System *system UNUSED)
 
 static bool has_kprobe_session(System *system)
 {
-    return feature_present(system, FEATURE_KPROBE_MULTI) && has_kprobe_link(ATTACH_KPROBE_SESSION);
+    return feature_present(system, FEATURE_KPROBE_MULTI) && feature_present(system, FEATURE_JIT) &&
+           has_kprobe_link(ATTACH_KPROBE_SESSION);
 }
 
 // The first kernels with this link filtered by thread, not by process. The commit that mended
@@ -118,12 +147,12 @@ static bool has_fentry(System *system)
 
 static bool has_direct_loads(System *system)
 {
-    return kernel_function_id(system, "bpf_rdonly_cast");
+    return has_kfunc(system, "bpf_rdonly_cast");
 }
 
 static bool has_preempt_guard(System *system)
 {
-    return kernel_function_id(system, "bpf_preempt_disable");
+    return has_kfunc(system, "bpf_preempt_disable");
 }
 
 static bool has_miss_counts(System *system)
@@ -134,15 +163,14 @@ static bool has_miss_counts(System *system)
 // Some of the 6.12 stable kernels offer this helper to no type of program.
 static bool has_counter_times(System *system UNUSED)
 {
-    const struct bpf_insn call = {.code = BPF_JMP | BPF_CALL,
-                                  .imm = BPF_FUNC_perf_event_read_value};
-    return !call_is_refused(call, BPF_PROG_TYPE_KPROBE, 0);
+    return !helper_is_refused(BPF_FUNC_perf_event_read_value);
 }
 
 static const struct {
     const char *name;
     bool (*detect)(System *);
 } features[FEATURE_COUNT] = {
+    [FEATURE_JIT] = {"jit", has_jit},
     [FEATURE_KPROBE] = {"kprobe", has_kprobe},
     [FEATURE_KPROBE_MULTI] = {"kprobe_multi", has_kprobe_multi},
     [FEATURE_KPROBE_SESSION] = {"kprobe_session", has_kprobe_session},
@@ -180,14 +208,39 @@ bool feature_disable(System *system, const char *name)
     return false;
 }
 
-bool may_trace(void)
+static bool has_capability(int capability)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[2] = {0};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
     syscall(SYS_capget, &header, sets);
-    uint64_t held = sets[0].effective | (uint64_t)sets[1].effective << 32;
-    uint64_t enough = 1ULL << CAP_BPF | 1ULL << CAP_PERFMON;
-    return held & 1ULL << CAP_SYS_ADMIN || (held & enough) == enough;
+    return sets[CAP_TO_INDEX(capability)].effective & 1U << capability % 32;
+}
+
+bool has_all_privileges(void)
+{
+    return has_capability(CAP_SYS_ADMIN);
+}
+
+bool may_trace(void)
+{
+    return has_all_privileges() || (has_capability(CAP_BPF) && has_capability(CAP_PERFMON));
+}
+
+// A backport is judged by the allocator that lets tracing programs add to a growing hash table,
+// which is the newest thing that sonde needs, and by the helper for loops.
+bool kernel_is_recent_enough(System *system)
+{
+    struct utsname name;
+    if (uname(&name) || strverscmp(name.release, "6.1") >= 0)
+        return true;
+    return kernel_core_type(system, "struct bpf_mem_alloc") && !helper_is_refused(BPF_FUNC_loop);
+}
+
+const char *kernel_restriction(System *system UNUSED)
+{
+    if (may_trace() && helper_is_refused(BPF_FUNC_probe_read_kernel))
+        return "the kernel is in lockdown (confidentiality), which forbids reading its memory";
+    return NULL;
 }
 
 bool kfunc_is_allowed(System *system, const char *name, enum bpf_prog_type type)

@@ -6,6 +6,7 @@
 #include "system/system.h"
 
 typedef enum {
+    FEATURE_JIT,
     FEATURE_KPROBE,
     FEATURE_KPROBE_MULTI,
     FEATURE_KPROBE_SESSION,
@@ -27,6 +28,11 @@ const char *feature_name(Feature feature);
 bool feature_disable(System *system, const char *name);
 // Whether this process may load tracing programs.
 bool may_trace(void);
+bool has_all_privileges(void);
+// Whether the kernel has what Linux 6.1 has, and sonde cannot do without.
+bool kernel_is_recent_enough(System *system);
+// A setting of the machine that makes the kernel refuse most of tracing, or NULL.
+const char *kernel_restriction(System *system);
 bool kfunc_is_allowed(System *system, const char *name, enum bpf_prog_type type);
 
 typedef struct {

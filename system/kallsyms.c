@@ -1,6 +1,7 @@
 #include "system/kallsyms.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "system/tracefs.h"
@@ -11,7 +12,8 @@ struct Kallsyms {
     size_t sorted_prefix;
 };
 
-enum { LARGEST_LIST = 1 << 30, LARGEST_SYMBOL = 1 << 24 };
+// The list gives no sizes. A module's last symbol must not claim the module that comes next.
+enum { LARGEST_LIST = 1 << 30, LARGEST_SYMBOL = 1 << 24, LARGEST_MODULE_SYMBOL = 1 << 16 };
 
 // Three times as fast as strtoull, over some 200,000 lines.
 static uint64_t take_address(char **line)
@@ -42,24 +44,48 @@ static int by_address(const void *a, const void *b)
     return ORDER(((const KernelSymbol *)a)->address, ((const KernelSymbol *)b)->address);
 }
 
-static const struct Kallsyms *kallsyms(System *system)
+const Kallsyms *kallsyms_read(Arena *arena, bool only_modules)
 {
-    if (system->kallsyms)
-        return system->kallsyms;
-    struct Kallsyms *table = system->kallsyms = arena_alloc(system->arena, sizeof *table);
-    char *cursor = read_file(system->arena, "/proc/kallsyms", LARGEST_LIST, NULL);
+    Kallsyms *table = arena_alloc(arena, sizeof *table);
+    Arena *scratch = arena_new();
+    char *cursor = read_file(only_modules ? scratch : arena, "/proc/kallsyms", LARGEST_LIST, NULL);
+    if (cursor && only_modules) {
+        const char *first_module = strchrnul(cursor, '[');
+        const char *before = memrchr(cursor, '\n', first_module - cursor);
+        cursor = arena_strdup(arena, before ? before + 1 : cursor);
+    }
+    arena_free(scratch);
+
     for (char *line; (line = next_line(&cursor));) {
         uint64_t address = take_address(&line);
         if (!line[0] || !line[1] || starts_with(line + 2, "__pfx_"))
             continue;
         bool in_order = !table->symbols.count || LAST(table->symbols).address <= address;
         table->sorted_prefix += in_order && table->sorted_prefix == table->symbols.count;
-        PUSH(system->arena, table->symbols, take_name(line + 2, address));
+        PUSH(arena, table->symbols, take_name(line + 2, address));
     }
+
     if (table->sorted_prefix < table->symbols.count)
         qsort(table->symbols.at + table->sorted_prefix, table->symbols.count - table->sorted_prefix,
               sizeof(KernelSymbol), by_address);
     return table;
+}
+
+static const Kallsyms *kallsyms(System *system)
+{
+    if (!system->kallsyms)
+        system->kallsyms = kallsyms_read(system->arena, false);
+    return system->kallsyms;
+}
+
+const char *kallsyms_problem(System *system)
+{
+    const Kallsyms *table = kallsyms(system);
+    if (table->symbols.count && LAST(table->symbols).address)
+        return NULL;
+    return "the kernel hides its addresses; that takes kernel.kptr_restrict below 2, and "
+           "CAP_SYSLOG "
+           "to undo";
 }
 
 const KernelSymbol *kallsyms_find(System *system, const char *module, const char *name,
@@ -86,17 +112,35 @@ static const KernelSymbol *last_at_or_before(const KernelSymbol *symbols, size_t
     return low > first ? &symbols[low - 1] : NULL;
 }
 
-const KernelSymbol *kallsyms_at(System *system, uint64_t address)
+const KernelSymbol *kallsyms_search(const Kallsyms *table, uint64_t address)
 {
-    const struct Kallsyms *table = kallsyms(system);
     const KernelSymbol *symbols = table->symbols.at;
     const KernelSymbol *best = last_at_or_before(symbols, 0, table->sorted_prefix, address);
     const KernelSymbol *other =
         last_at_or_before(symbols, table->sorted_prefix, table->symbols.count, address);
     if (!best || (other && other->address > best->address))
         best = other;
-    bool in_kernel = best && (int64_t)best->address < 0;
-    return in_kernel && address - best->address < LARGEST_SYMBOL ? best : NULL;
+    if (!best || (int64_t)best->address >= 0)
+        return NULL;
+    uint64_t largest = best->module ? LARGEST_MODULE_SYMBOL : LARGEST_SYMBOL;
+    return address - best->address < largest ? best : NULL;
+}
+
+const KernelSymbol *kallsyms_at(System *system, uint64_t address)
+{
+    return kallsyms_search(kallsyms(system), address);
+}
+
+const char *kernel_module_problem(Arena *arena, const char *module)
+{
+    if (has_wildcard(module) || same(module, "vmlinux"))
+        return NULL;
+    if (!access(JOIN(arena, "/sys/module/", module, "/initstate"), F_OK))
+        return NULL;
+    if (!access(JOIN(arena, "/sys/module/", module), F_OK))
+        return arena_printf(arena, "'%s' is built into this kernel, so leave the module out",
+                            module);
+    return arena_printf(arena, "the module '%s' is not loaded", module);
 }
 
 const KernelFunctions *kernel_functions(System *system)

@@ -1,6 +1,29 @@
 #include "system/location.h"
 
+#include <sys/param.h>
+
 #include "base/text.h"
+
+const Absence absent_optimized_out = {
+    .brief = "(optimized out)",
+    .reason = "is optimized out here",
+};
+const Absence absent_floating_point = {
+    .brief = "(floating point)",
+    .reason = "is in a floating-point register, which BPF cannot read",
+};
+const Absence absent_too_complex = {
+    .brief = "(unknown)",
+    .reason = "has a DWARF location that sonde cannot evaluate",
+};
+const Absence absent_convention = {
+    .brief = "(unknown)",
+    .reason = "is passed in a way that the debug information does not describe",
+};
+const Absence absent_32_bit = {
+    .brief = "(32-bit)",
+    .reason = "is in a 32-bit program, whose calling conventions sonde does not know",
+};
 
 void piece_add(Arena *arena, Piece *piece, StepKind kind, int64_t operand)
 {
@@ -18,6 +41,24 @@ Piece piece_of_context(Arena *arena, int offset, size_t size)
     Piece piece = {0};
     PUSH(arena, piece.steps, {STEP_CONTEXT, size, offset});
     return piece;
+}
+
+Piece piece_in_memory(Arena *arena, int register_offset, int64_t offset, size_t size)
+{
+    Piece piece = piece_of_context(arena, register_offset, 8);
+    piece_add_offset(arena, &piece, offset);
+    piece.in_memory = true;
+    piece.size = size;
+    return piece;
+}
+
+void parameter_add_padding(Arena *arena, Parameter *parameter, size_t size)
+{
+    for (size_t done = 0; done < size; done += 8) {
+        Piece piece = {.size = MIN(8, size - done)};
+        piece_add(arena, &piece, STEP_CONSTANT, 0);
+        PUSH(arena, parameter->pieces, piece);
+    }
 }
 
 Parameter parameter_of(Arena *arena, const char *name, const Type *type, Piece piece)
@@ -51,8 +92,10 @@ static bool same_meaning(const Type *a, const Type *b)
 
 bool parameter_same_layout(const Parameter *a, const Parameter *b)
 {
-    if (!a || !b || a->problem || b->problem)
-        return a == b || (a && b && same(a->problem, b->problem));
+    if (!a || !b)
+        return a == b;
+    if (a->absence || b->absence)
+        return a->absence == b->absence;
     if (a->pieces.count != b->pieces.count || a->saved_at_entry != b->saved_at_entry ||
         !type_equal(a->type, b->type) || !same_meaning(a->type, b->type))
         return false;

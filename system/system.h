@@ -16,9 +16,11 @@ typedef struct {
     uint32_t features_known, features_present;
 
     struct KernelTypes *kernel_types;
-    struct Kallsyms *kallsyms;
+    const struct Kallsyms *kallsyms;
+    int describer; // a program that names kernel addresses
     struct KernelFunctions *kernel_functions;
     struct Tracefs *tracefs;
+    struct Decoder *decoder;
     Table binaries;
     int cpus;
 } System;

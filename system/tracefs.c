@@ -1,5 +1,6 @@
 #include "system/tracefs.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "system/features.h"
 
 struct Tracefs {
     int root;
@@ -48,6 +50,23 @@ char *tracefs_read(System *system, Arena *arena, const char *path)
     char *text = read_descriptor(arena, fd, 1 << 30, NULL);
     close(fd);
     return text;
+}
+
+const char *tracefs_problem(System *system)
+{
+    int fd = openat(tracefs(system)->root, "available_events", O_RDONLY | O_CLOEXEC);
+    int error = errno;
+    if (fd >= 0) {
+        close(fd);
+        return NULL;
+    }
+
+    const char *cause = kernel_restriction(system);
+    if (!cause && geteuid())
+        cause = "only root can; mount it with gid= and mode=750 to let a group in";
+    if (!cause)
+        cause = tracefs(system)->root < 0 ? "it is not mounted, and cannot be" : strerror(error);
+    return JOIN(system->arena, "cannot read /sys/kernel/tracing: ", cause);
 }
 
 const Strings *tracefs_events(System *system)

@@ -5,6 +5,8 @@
 
 // Returns NULL if the file cannot be read.
 char *tracefs_read(System *system, Arena *arena, const char *path);
+// Why none of its files can be read, or NULL.
+const char *tracefs_problem(System *system);
 // Every tracepoint, as "category:name".
 const Strings *tracefs_events(System *system);
 
