@@ -28,9 +28,14 @@ Ref gen_as_after_return(Gen *gen, size_t offset, Ref value)
 static Ref run_steps(Gen *gen, const Piece *piece, Space space, Span span)
 {
     static const LLVMOpcode opcodes[] = {
-        [STEP_ADD] = LLVMAdd,          [STEP_SUBTRACT] = LLVMSub, [STEP_MULTIPLY] = LLVMMul,
-        [STEP_AND] = LLVMAnd,          [STEP_OR] = LLVMOr,        [STEP_SHIFT_LEFT] = LLVMShl,
+        [STEP_ADD] = LLVMAdd,
+        [STEP_SUBTRACT] = LLVMSub,
+        [STEP_MULTIPLY] = LLVMMul,
+        [STEP_AND] = LLVMAnd,
+        [STEP_OR] = LLVMOr,
+        [STEP_SHIFT_LEFT] = LLVMShl,
         [STEP_SHIFT_RIGHT] = LLVMLShr,
+        [STEP_SHIFT_RIGHT_SIGNED] = LLVMAShr,
     };
     Ref *top = (Ref *)arena_alloc(gen->arena, (piece->steps.count + 1) * sizeof(Ref));
     EACH (step, piece->steps) {

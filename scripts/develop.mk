@@ -1,5 +1,5 @@
 # Targets that install what they need, and then check or measure the project.
-.PHONY: demo test lint format bench fuzz sanitized test-programs bench-programs
+.PHONY: demo test test-all test-build lint format bench fuzz sanitized test-programs bench-programs
 
 JOBS := -j$(shell nproc)
 SUBMAKE := $(MAKE) --no-print-directory -s $(JOBS)
@@ -7,6 +7,7 @@ SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 BPF_FLAGS = -target bpf -O2 -g -iquote . -Icli -idirafter /usr/include/$(shell $(CC) -dumpmachine)
 COMPILE_BPF = $(CLANG) $(BPF_FLAGS) -c
 C_FILES := $(wildcard $(FOLDERS:=/*.[ch]) tests/*/*.c bench/*.[ch] examples/*.c)
+CXX_FILES := $(wildcard tests/*/*.cc)
 BPF_FILES := $(wildcard tests/bpf/*.c bench/*.bpf.c examples/*.c)
 # A BPF program's parameters are fixed, and it gets addresses as numbers.
 BPF_CHECKS := -misc-unused-parameters,-performance-no-int-to-ptr
@@ -18,16 +19,38 @@ demo:
 	@$(SUBMAKE)
 	@scripts/demo
 
-test:
+test-build:
 	@scripts/setup build vm test
 	@$(SUBMAKE) all test-programs sanitized from-clone
 	@$(SUBMAKE) deb
+
+test: test-build
 	@tests/run
+
+test-all: test-build
+	@tests/prototypes.py 1000 500
+	@tests/run --all
 
 sanitized:
 	@$(MAKE) BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZERS)' all $(BUILD)/sanitized/unit
 
-test-programs: $(addprefix $(BUILD)/tests/,workload shop shop-plain object.o)
+test-programs: $(addprefix $(BUILD)/tests/,workload shop shop-plain object.o exits exits-framed \
+	throws goroutines named)
+
+$(BUILD)/tests/exits $(BUILD)/tests/named: $(BUILD)/tests/%: tests/programs/%.c
+	@mkdir -p $(@D)
+	gcc $(WARNINGS) -O2 -g -o $@ $<
+
+$(BUILD)/tests/exits-framed: tests/programs/exits.c
+	@mkdir -p $(@D)
+	gcc $(WARNINGS) -O0 -g -o $@ $<
+
+$(BUILD)/tests/throws: tests/programs/throws.cc
+	@mkdir -p $(@D)
+	g++ $(WARNINGS) -O2 -g -o $@ $<
+
+$(BUILD)/tests/goroutines: tests/programs/goroutines.go
+	GOCACHE=$(abspath $(BUILD))/go-cache go build -o $@ $<
 
 $(BUILD)/tests/object.o: tests/bpf/object.c
 	@mkdir -p $(@D)
@@ -55,7 +78,10 @@ lint:
 
 .PHONY: lint-installed
 lint-installed:
-	$(LLVM_BIN)/clang-format --dry-run -Werror $(C_FILES)
+	$(LLVM_BIN)/clang-format --dry-run -Werror $(C_FILES) $(CXX_FILES)
+	$(LLVM_BIN)/clang-tidy --quiet $(CXX_FILES) -- -w -fno-caret-diagnostics
+	test -z "$$(gofmt -l tests)" && GOCACHE=$(abspath $(BUILD))/go-cache go vet tests/programs/*.go
+	rustfmt --check tests/programs/*.rs
 	scripts/check-layers
 	shellcheck $(SHELL_FILES)
 	flake8 --max-line-length 120 tests/run tests bench
@@ -67,7 +93,7 @@ lint-installed:
 		'$(LLVM_BIN)/clang-tidy --quiet "$$@" -- $(subst ",\",$(subst ',,$(PREPROCESS))) -fno-caret-diagnostics' sh
 
 format:
-	$(LLVM_BIN)/clang-format -i $(C_FILES)
+	$(LLVM_BIN)/clang-format -i $(C_FILES) $(CXX_FILES)
 
 # BPFTRACE names the binaries to measure against; ROWS is a pattern that picks rows.
 BPFTRACE ?= bpftrace

@@ -202,6 +202,9 @@ Placement x86_64_place(Arena *arena, const Type *function, Space space)
         Parameter parameter = {.name = field->name, .type = field->type, .space = space};
         Classes classes = classify(field->type);
         is_lost |= count_class(classes, CLASS_UNKNOWN) || field->type->kind == TY_VOID;
+        // Compilers disagree on a 128-bit integer that does not find two registers.
+        is_lost |= field->type->kind == TY_ARRAY && field->type->alignment > WORD &&
+                   taken.integers + 2 > host_arch.argument_count;
         if (is_lost)
             parameter.absence = &absent_convention;
         else if (field->type->passing == PASS_BY_REFERENCE)

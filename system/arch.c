@@ -10,6 +10,14 @@ const Register *arch_register(const Arch *arch, const char *name)
     return NULL;
 }
 
+const Register *arch_register_at(const Arch *arch, int64_t offset)
+{
+    for (size_t i = 0; i < arch->register_count; i++)
+        if (arch->registers[i].offset == offset)
+            return &arch->registers[i];
+    return NULL;
+}
+
 const Register *arch_dwarf_register(const Arch *arch, int number)
 {
     for (size_t i = 0; i < arch->register_count; i++)

@@ -61,6 +61,8 @@ Placement x86_64_place(Arena *arena, const Type *function, Space space);
 Placement x86_64_place_go(Arena *arena, const Fields *parameters, const Fields *results);
 
 const Register *arch_register(const Arch *arch, const char *name);
+// By its offset in struct pt_regs.
+const Register *arch_register_at(const Arch *arch, int64_t offset);
 const Register *arch_dwarf_register(const Arch *arch, int number);
 // The number of the syscall that a `sys_enter_NAME` tracepoint reports, or -1.
 int arch_syscall_of_event(const Arch *arch, const char *name);

@@ -159,6 +159,21 @@ uint64_t code_entry(Binary *binary, uint64_t start)
     return entry;
 }
 
+uint64_t code_live_registers(Binary *binary, uint64_t address)
+{
+    enum { LONGEST_LOOK = 256 };
+    uint64_t live = 0, overwritten = 0;
+    Instruction instruction = {.end = address};
+    for (int i = 0; i < LONGEST_LOOK && code_instruction_at(binary, instruction.end, &instruction);
+         i++) {
+        live |= instruction.read & ~overwritten;
+        overwritten |= instruction.written;
+        if (instruction.flow != FLOW_NEXT && instruction.flow != FLOW_BRANCH)
+            break;
+    }
+    return live;
+}
+
 static bool is_jumped_into(Binary *binary, uint64_t after, uint64_t last)
 {
     Extent extent;

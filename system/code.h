@@ -27,6 +27,8 @@ bool code_has_frame_at(Binary *binary, uint64_t address);
 // The first instruction of a function that runs once for each call, with the arguments and the
 // stack as they came. Go runs its check of the stack again after the stack has grown.
 uint64_t code_entry(Binary *binary, uint64_t start);
+// Registers whose values at `address` the code is seen to use, a bit for each. There may be more.
+uint64_t code_live_registers(Binary *binary, uint64_t address);
 // Moves a probe past instructions that the kernel mishandles, where that changes nothing that the
 // probe can see. Returns false if there is no such place.
 bool code_settle(Binary *binary, uint64_t *address);

@@ -28,13 +28,38 @@ static bool is_float(const Parameter *value)
     return value->type->kind == TY_FLOAT;
 }
 
+// Sets how far above the stack pointer a piece lies. Returns false if it is not on the stack.
+static bool stack_distance(const Entry *entry, const Piece *piece, int64_t *distance)
+{
+    const Step *first = piece->steps.at;
+    *distance = 0;
+    EACH (step, piece->steps) {
+        if (step->kind == STEP_LOAD)
+            return false;
+        if (step->kind == STEP_CONSTANT)
+            *distance += step->operand;
+    }
+    return piece->in_memory && first->kind == STEP_CONTEXT &&
+           first->operand == entry->entry.debug->binary->system->arch->stack_pointer;
+}
+
+// LLVM can give a parameter its slot in the frame from the first instruction on.
+static bool is_in_own_frame(const Entry *entry, const Parameter *variable)
+{
+    int64_t distance;
+    EACH (piece, variable->pieces)
+        if (stack_distance(entry, piece, &distance) && distance <= 0)
+            return true;
+    return false;
+}
+
 static Parameter witness(const Entry *entry, Dwarf_Die *parameter)
 {
     Located at_entry = debug_locate(&entry->entry, parameter);
-    if (!at_entry.assumes_frame && at_entry.variable.absence != &absent_optimized_out)
+    if (!at_entry.assumes_frame && at_entry.variable.absence != &absent_optimized_out &&
+        !is_in_own_frame(entry, &at_entry.variable))
         return at_entry.variable;
 
-    // A list that starts only in the body can be of a value that the function has since assigned.
     Located in_body = debug_locate(&entry->body, parameter);
     if (in_body.variable.absence)
         return in_body.variable;
@@ -59,11 +84,11 @@ static bool start_alike(const Piece *a, const Piece *b)
     return !distance;
 }
 
-static bool agree_on_scalars(const Parameters *witnessed, const Parameters *placed)
+static bool agree(const Parameters *witnessed, const Parameters *placed)
 {
     for (size_t i = 0; i < placed->count; i++) {
         const Parameter *a = &witnessed->at[i], *b = &placed->at[i];
-        if (!a->absence && !b->absence && type_is_scalar(a->type) &&
+        if (!a->absence && !b->absence && a->pieces.count && b->pieces.count &&
             !start_alike(a->pieces.at, b->pieces.at))
             return false;
     }
@@ -84,23 +109,45 @@ static bool has_usual_convention(const Entry *entry)
            DW_CC_normal;
 }
 
-// LLVM drops or splits the parameters of a function that no other file can call, under its old
-// name.
-static bool keeps_parameters(const Entry *entry)
+static bool is_from_gcc(const Entry *entry)
 {
     Dwarf_Die unit;
     Dwarf_Attribute attribute;
     dwarf_diecu(entry->entry.function, &unit, NULL, NULL);
     const char *producer =
         dwarf_formstring(dwarf_attr_integrate(&unit, DW_AT_producer, &attribute));
-    const Symbol *symbol = binary_symbol_at(entry->entry.debug->binary, entry->start);
+    return producer && starts_with(producer, "GNU");
+}
 
+// LLVM drops or splits the parameters of a function that no other file can call, under its old
+// name.
+static bool keeps_parameters(const Entry *entry)
+{
+    const Symbol *symbol = binary_symbol_at(entry->entry.debug->binary, entry->start);
     bool is_private = !symbol || !symbol->is_global;
-    bool is_gcc = producer && starts_with(producer, "GNU");
     bool is_optimized = dwarf_hasattr(entry->entry.function, DW_AT_call_all_calls) ||
                         dwarf_hasattr(entry->entry.function, DW_AT_GNU_all_call_sites);
     return has_usual_convention(entry) && !is_altered_copy(entry) &&
-           (is_gcc || !is_private || !is_optimized);
+           (is_from_gcc(entry) || !is_private || !is_optimized);
+}
+
+// LLVM's callers need not pass what the function never uses.
+static bool is_surely_passed(const Entry *entry, const Parameter *placed)
+{
+    Binary *binary = entry->entry.debug->binary;
+    if (is_from_gcc(entry))
+        return true;
+
+    uint64_t live = code_live_registers(binary, entry->entry.address);
+    EACH (piece, placed->pieces) {
+        const Step *first = piece->steps.at;
+        if (piece->in_memory)
+            return false;
+        if (first->kind == STEP_CONTEXT &&
+            !(live >> arch_register_at(binary->system->arch, first->operand)->dwarf & 1))
+            return false;
+    }
+    return true;
 }
 
 static Placement place_as_c(const Entry *entry, const Parameters *parameters)
@@ -120,12 +167,24 @@ static void apply_c_convention(const Entry *entry, DebugFunction *function)
         (is_altered_copy(entry) || !has_usual_convention(entry)))
         function->result.absence = &absent_convention;
 
-    if (!keeps_parameters(entry) || !agree_on_scalars(&function->parameters, &placement.parameters))
-        return;
-    // A caller need not pass what was optimized out.
+    // LLVM describes a 128-bit integer wrongly where it splits one between a register and the
+    // stack.
     for (size_t i = 0; i < function->parameters.count; i++)
-        if (function->parameters.at[i].absence == &absent_convention)
-            function->parameters.at[i] = placement.parameters.at[i];
+        if (function->parameters.at[i].type->kind == TY_ARRAY &&
+            placement.parameters.at[i].absence && !is_from_gcc(entry))
+            function->parameters.at[i].absence = &absent_convention;
+
+    if (!keeps_parameters(entry) || !agree(&function->parameters, &placement.parameters))
+        return;
+
+    for (size_t i = 0; i < function->parameters.count; i++) {
+        Parameter *parameter = &function->parameters.at[i];
+        const Parameter *placed = &placement.parameters.at[i];
+        bool is_whole_in_body = parameter->absence == &absent_convention;
+        bool is_known = is_whole_in_body || is_surely_passed(entry, placed);
+        if (is_known && !placed->absence && parameter->absence)
+            *parameter = *placed;
+    }
 }
 
 static size_t count_scalars(const Type *type, int depth)
@@ -162,6 +221,39 @@ static void place_rust_result(const Entry *entry, DebugFunction *function)
     bool is_in_memory = size > 4 * WORD || (size > 2 * WORD && scalars > 2 && scalars <= size);
     if (!has_usual_convention(entry) || (size && !is_in_registers && !is_in_memory))
         result->absence = &absent_convention;
+}
+
+// A parameter of no size is nameless, and a variable has its name.
+static void name_rust_parameters(DebugFunction *function)
+{
+    const Parameter *next = function->locals.at, *end = next + function->locals.count;
+    EACH (parameter, function->parameters) {
+        if (*parameter->name || parameter->type->size)
+            continue;
+        for (const Parameter *local = next; local < end && !*parameter->name; local++) {
+            if (local->type == parameter->type) {
+                parameter->name = local->name;
+                next = local + 1;
+            }
+        }
+    }
+}
+
+// Where Rust passes a pointer to a large value on the stack, LLVM can place the value itself there.
+static void doubt_rust_stack_values(const Entry *entry, DebugFunction *function)
+{
+    int64_t distance;
+    EACH (parameter, function->parameters)
+        if (parameter->pieces.count == 1 && parameter->type->size > sizeof(uint64_t) &&
+            stack_distance(entry, parameter->pieces.at, &distance))
+            parameter->absence = &absent_convention;
+}
+
+static void apply_rust_rules(const Entry *entry, DebugFunction *function)
+{
+    name_rust_parameters(function);
+    doubt_rust_stack_values(entry, function);
+    place_rust_result(entry, function);
 }
 
 static void apply_go_convention(const Entry *entry, DebugFunction *function)
@@ -245,7 +337,7 @@ bool debug_function_entry(DebugInfo *debug, Arena *arena, uint64_t start, uint64
     if (language == LANGUAGE_C || language == LANGUAGE_CPLUSPLUS)
         apply_c_convention(&entry, function);
     else if (language == LANGUAGE_RUST)
-        place_rust_result(&entry, function);
+        apply_rust_rules(&entry, function);
     else if (language == LANGUAGE_GO)
         apply_go_convention(&entry, function);
 

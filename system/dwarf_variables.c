@@ -10,6 +10,7 @@ typedef struct {
     DebugInfo *debug;
     Arena *arena;
     Dwarf_Die *function;
+    Dwarf_Attribute *location;
     uint64_t address;
     bool counts_from_register; // the frame's base is one, and the location uses it
     int depth;
@@ -67,6 +68,29 @@ static const Absence *push_frame_slot(Reader *reader, int64_t offset, Piece *pie
     return problem;
 }
 
+// Cuts the value to the width of an integer type, and extends it again as that type has it.
+static const Absence *convert_top(Reader *reader, const Dwarf_Op *op, Piece *piece)
+{
+    Dwarf_Die type;
+    if (!op->number)
+        return NULL; // to the generic type
+    if (dwarf_getlocation_die(reader->location, op, &type))
+        return &absent_too_complex;
+
+    uint64_t encoding = debug_number(&type, DW_AT_encoding, 0);
+    uint64_t bits =
+        debug_number(&type, DW_AT_bit_size, 8 * debug_number(&type, DW_AT_byte_size, 0));
+    if ((encoding != DW_ATE_signed && encoding != DW_ATE_unsigned) || !bits || bits > 64)
+        return &absent_too_complex;
+
+    piece_add(reader->arena, piece, STEP_CONSTANT, (int64_t)(64 - bits));
+    piece_add(reader->arena, piece, STEP_SHIFT_LEFT, 0);
+    piece_add(reader->arena, piece, STEP_CONSTANT, (int64_t)(64 - bits));
+    piece_add(reader->arena, piece,
+              encoding == DW_ATE_signed ? STEP_SHIFT_RIGHT_SIGNED : STEP_SHIFT_RIGHT, 0);
+    return NULL;
+}
+
 static int binary_step(uint8_t atom)
 {
     static const struct {
@@ -120,6 +144,9 @@ static const Absence *translate(Reader *reader, const Dwarf_Op *op, Piece *piece
         return op->atom == DW_OP_deref || number == 1 || number == 2 || number == 4
                    ? NULL
                    : &absent_too_complex;
+    case DW_OP_convert:
+    case DW_OP_GNU_convert:
+        return convert_top(reader, op, piece);
     case DW_OP_stack_value:
         piece->in_memory = false;
         return NULL;
@@ -221,6 +248,7 @@ Located debug_locate(const CodePlace *place, Dwarf_Die *entry)
     Reader reader = {.debug = place->debug,
                      .arena = place->arena,
                      .function = place->function,
+                     .location = &attribute,
                      .address = place->address};
     variable->absence = translate_pieces(&reader, ops, count, variable);
     bool is_single = !dwarf_getlocation(&attribute, &ops, &count);

@@ -43,7 +43,7 @@ typedef struct {
 
     Effect effect;
     Operand to, from;
-    uint64_t written; // a bit for each register
+    uint64_t read, written; // a bit for each register
 
     bool is_unprobeable;     // the kernel refuses a uprobe here, or would run it wrongly
     bool changes_no_integer; // nothing that a probe can see: at most vector registers

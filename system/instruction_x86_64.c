@@ -153,6 +153,27 @@ static bool is_unprobeable(const ZydisDecodedInstruction *head, Flow flow)
            head->meta.category == ZYDIS_CATEGORY_IO;
 }
 
+static uint64_t register_bit(const Decoder *decoder, ZydisRegister part)
+{
+    int number = dwarf_number(decoder, part);
+    return number == NO_REGISTER ? 0 : 1ULL << number;
+}
+
+// Compilers push any register to align the stack, and clear one by combining it with itself.
+static bool ignores_what_it_reads(const Decoded *raw)
+{
+    const ZydisDecodedOperand *operands = raw->operands;
+    if (raw->head.mnemonic == ZYDIS_MNEMONIC_NOP || raw->head.mnemonic == ZYDIS_MNEMONIC_PUSH)
+        return true;
+
+    bool cancels = raw->head.mnemonic == ZYDIS_MNEMONIC_XOR ||
+                   raw->head.mnemonic == ZYDIS_MNEMONIC_SUB ||
+                   raw->head.mnemonic == ZYDIS_MNEMONIC_SBB;
+    return cancels && operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER &&
+           operands[1].type == ZYDIS_OPERAND_TYPE_REGISTER &&
+           operands[0].reg.value == operands[1].reg.value;
+}
+
 static void note_operand(const Decoder *decoder, const ZydisDecodedOperand *raw,
                          Instruction *instruction)
 {
@@ -165,6 +186,12 @@ static void note_operand(const Decoder *decoder, const ZydisDecodedOperand *raw,
         instruction->reference = instruction->end + raw->mem.disp.value;
     if (raw->type == ZYDIS_OPERAND_TYPE_MEMORY && raw->mem.base == ZYDIS_REGISTER_NONE)
         instruction->reference = raw->mem.disp.value;
+
+    if (raw->type == ZYDIS_OPERAND_TYPE_MEMORY)
+        instruction->read |=
+            register_bit(decoder, raw->mem.base) | register_bit(decoder, raw->mem.index);
+    if (raw->type == ZYDIS_OPERAND_TYPE_REGISTER && raw->actions & ZYDIS_OPERAND_ACTION_MASK_READ)
+        instruction->read |= register_bit(decoder, raw->reg.value);
 
     if (!(raw->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE))
         return;
@@ -196,6 +223,8 @@ bool decode(const Decoder *decoder, bool is_32_bit, const void *bytes, size_t si
     };
     for (int i = 0; i < raw.head.operand_count; i++)
         note_operand(decoder, &raw.operands[i], instruction);
+    if (ignores_what_it_reads(&raw))
+        instruction->read = 0;
 
     for (int i = 0; i < raw.head.operand_count_visible && i < 2; i++) {
         bool is_written = !i && raw.operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_WRITE;

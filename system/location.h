@@ -17,6 +17,7 @@ typedef enum {
     STEP_OR,
     STEP_SHIFT_LEFT,
     STEP_SHIFT_RIGHT,
+    STEP_SHIFT_RIGHT_SIGNED,
 } StepKind;
 
 typedef struct {

@@ -242,15 +242,28 @@ static bool add_bytes(const Prologue *prologue, const Origin *bytes, size_t size
 
 static bool register_contents(const Prologue *prologue, const Step *step, Contents *contents)
 {
-    const Arch *arch = prologue->arch;
-    for (size_t i = 0; step->kind == STEP_CONTEXT && i < arch->register_count; i++) {
-        int number = arch->registers[i].dwarf;
-        if (arch->registers[i].offset == step->operand && number != arch->dwarf_return_address) {
-            *contents = prologue->registers[number];
-            return true;
-        }
+    const Register *found = arch_register_at(prologue->arch, step->operand);
+    if (step->kind != STEP_CONTEXT || found->dwarf == prologue->arch->dwarf_return_address)
+        return false;
+    *contents = prologue->registers[found->dwarf];
+    return true;
+}
+
+// Whether it is a value that is computed from registers which the prologue has left alone.
+static bool is_untouched(const Prologue *prologue, const Piece *piece)
+{
+    EACH (step, piece->steps) {
+        Contents contents;
+        Address sum;
+        if (step->kind == STEP_LOAD)
+            return false;
+        if (step->kind != STEP_CONTEXT)
+            continue;
+        if (!register_contents(prologue, step, &contents) || !as_address(&contents, &sum) ||
+            sum.offset || sum.base != arch_register_at(prologue->arch, step->operand)->dwarf)
+            return false;
     }
-    return false;
+    return !piece->in_memory;
 }
 
 // Works out a register, followed by any number of additions and loads.
@@ -280,7 +293,7 @@ static bool evaluate(const Prologue *prologue, const Piece *piece, Contents *val
 static bool rewind_piece(const Prologue *prologue, const Piece *piece, size_t offset, size_t size,
                          Parameter *variable)
 {
-    if (piece->steps.count == 1 && piece->steps.at->kind == STEP_CONSTANT) {
+    if (is_untouched(prologue, piece)) {
         PUSH(prologue->arena, variable->pieces, *piece);
         return true;
     }

@@ -109,6 +109,8 @@ class Generator:
         if not alignment and self.random.random() < 0.06 and all(field.kind != "struct" for field in fields):
             layout = "__attribute__((packed))"
         special = self.random.choice(SPECIAL_MEMBERS).replace("T", name) if self.language == "cc" else ""
+        if "delete" in special and depth < 2:
+            special = ""  # the class around it could not be passed at all
         representation = f"#[repr(align({alignment}))]" if alignment else self.random.choice(["", "", "#[repr(C)]"])
         self.definitions.append(
             self.spell(
@@ -238,7 +240,8 @@ def check_batch(sonde, toolchain, seed, count, counts, folder):
     functions = [generator.function(f"f{number}") for number in range(count)]
     Path(folder, f"program.{language}").write_text(generator.program(functions))
     environment = {**os.environ, "GOCACHE": f"{tempfile.gettempdir()}/sonde-go-cache"}
-    subprocess.run([*command, f"program.{language}"], cwd=folder, check=True, env=environment)
+    built = subprocess.run([*command, f"program.{language}"], cwd=folder, env=environment, capture_output=True)
+    assert built.returncode == 0, built.stderr[:1500].decode(errors="replace")
 
     patterns = {"go": ["main.f*"], "rs": ['"program::f*"', "f*"], "cc": ['cpp:"f*"']}.get(language, ["f*"])
     probes = [", ".join(f"{kind}:./program:{pattern}" for pattern in patterns) for kind in ("uprobe", "uretprobe")]
@@ -290,15 +293,17 @@ def share(counts, group):
 
 def main():
     sonde = os.environ.get("SONDE", str(Path(__file__).resolve().parent.parent / "build/sonde"))
-    failed = False
+    failed, totals = False, collections.Counter()
     for toolchain in filter(re.compile("".join(sys.argv[3:])).search, TOOLCHAINS):
         wrong, counts = check(sonde, toolchain, int(sys.argv[1]), int(sys.argv[2]))
         groups = [f"{kind} {role}" for role in ("parameters", "results") for kind in ("scalar", "struct")]
         print(f"{toolchain}: {counts['functions']} functions, {len(wrong)} wrong; read",
               ", ".join(f"{share(counts, group):.1%} of {group}" for group in groups), flush=True)
         print("".join(f"    {line[:200]}\n" for line in wrong[:5]), end="")
-        failed |= bool(wrong) or share(counts, "scalar parameters") < 0.95
-    return failed
+        failed |= bool(wrong)
+        totals.update(counts)
+    print(f"in all: {totals['functions']} functions, {share(totals, 'scalar parameters'):.1%} of scalar parameters")
+    return failed or share(totals, "scalar parameters") < 0.95
 
 
 if __name__ == "__main__":

@@ -1,11 +1,7 @@
 """What cannot be recorded is counted: the kept and the lost add up to what happened."""
 from pathlib import Path
 
-from harness import HOSTS, SEEK, VMS, WORKLOAD, at, expect, maps, records, sonde, trace
-
-
-def lost(output):
-    return {record["kind"]: record["count"] for record in records(output) if record["type"] == "loss"}
+from harness import HOSTS, SEEK, VMS, WORKLOAD, at, expect, lost, maps, records, sonde, trace
 
 
 @at(*HOSTS)
@@ -56,7 +52,8 @@ def hits_inside_another_program_are_counted():
 
 @at("6.1")
 def a_kernel_that_does_not_count_misses_says_unknown():
-    expect(lost(trace("kr:vfs_rea* { @ = count(); }", "true")), {"missed": None})
+    for probe in ("kr:vfs_rea*", "k:vfs_read", "t:irq_vectors:local_timer_entry"):
+        expect(lost(trace(probe + " { @ = count(); }", "true", keep_remarks=True)), {"missed": None})
 
 
 @at(*VMS)
@@ -81,5 +78,5 @@ def runs_that_find_no_scratch_space_are_counted():
 @at("host")
 def returns_past_the_room_for_pending_calls_are_counted():
     script = f"ur:{WORKLOAD}:descend /pid == cpid/ {{ @[args.depth] = count(); }}"
-    output = trace(script, f"{WORKLOAD} dive 50 800")
-    expect(lost(output), {"missed_entry": 50 * 800 - sum(maps(output)["@"].values())})
+    output = trace(script, f"{WORKLOAD} dive 400 800")
+    expect(lost(output), {"missed_entry": 400 * 800 - sum(maps(output)["@"].values())})

@@ -1,4 +1,5 @@
 """What leaves the machine: flame graphs, metrics, packages, and the manual."""
+import contextlib
 import json
 import re
 import socket
@@ -11,9 +12,7 @@ import xml.etree.ElementTree
 from pathlib import Path
 
 import harness
-from harness import HOSTS, SEEK, WORKLOAD, at, expect, running, sonde
-
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+from harness import DIRECT, HOSTS, SEEK, WORKLOAD, at, expect, free_port, running, sonde
 
 
 @at(*HOSTS)
@@ -37,11 +36,6 @@ def a_flame_graph_is_sound_svg_with_the_right_counts():
     expect(({box.get("data-kind") for box in boxes[3:]}, done.stderr), ({"k"}, b"1\n"))
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def get(port, path):
     return DIRECT.open(f"http://127.0.0.1:{port}{path}", timeout=10).read().decode()
 
@@ -60,10 +54,34 @@ def metrics_pass_promtool_despite_a_stalled_client():
         'sonde_calls_total{key0="a\\"\\n",key1="7"} 1',
         'sonde_size_bucket{le="3"} 0',
         'sonde_size_bucket{le="7"} 2',
+        "sonde_size_sum 11",
+        "sonde_wait_sum 9",
         'sonde_wait{quantile="0.99"} 9',
         "sonde_level -3",
     ):
         assert line in text.splitlines(), line
+
+
+@at(*HOSTS)
+def metrics_keep_every_row_and_name_despite_idle_clients():
+    port = free_port()
+    script = """begin {
+        @losses = count(); @lat = hist(3); @lat_count = 7; @text = "hi";
+        @at[usym(8)] = 1; @level[ksym(1), 1] = 1; @same[strftime("%Y", 1)] = 3; @same[strftime("%Y", 2)] = 4;
+        @added[strftime("%Y", 1)] += 3; @added[strftime("%Y", 2)] += 4;
+    }"""
+    with running("-q", "--metrics", str(port), "-e", script), contextlib.ExitStack() as idle:
+        for _ in range(300):
+            idle.enter_context(socket.create_connection(("127.0.0.1", port)))
+        text = get(port, "/metrics")
+    samples = [line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#")]
+    expect(len({name for name, _ in samples}), len(samples))
+
+    def values(prefix):
+        return sorted(value for name, value in samples if name.startswith(prefix))
+
+    expect([values(f"sonde_{name}") for name in ("losses_map", "lat_count", "same", "added", 'text{sonde_value="hi"')],
+           [["1"], ["1", "7"], ["3", "4"], ["7"], ["1"]])
 
 
 @at("host")

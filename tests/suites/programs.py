@@ -5,12 +5,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 import zipfile
 from pathlib import Path
 
 import harness
-from harness import HOSTS, SEEK, VMS, WORKLOAD, at, expect, maps, records, running, sonde, trace
+from harness import HOSTS, NEW_VMS, SEEK, VMS, WORKLOAD, at, expect, maps, records, running, sonde, trace, wait_until
 
 SHOP = "build/tests/shop"
 
@@ -114,13 +113,6 @@ def a_sample_is_named_in_either_space():
     assert "1,syscall" in found and not any(key.startswith("0,0x") for key in found), found
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
-
-
 @at(*VMS)
 def an_ended_container_is_held_only_while_a_map_mentions_it():
     def held():
@@ -156,7 +148,7 @@ def dwarf_stacks_reach_the_start_without_frame_pointers():
     ), output
 
 
-@at("6.12")
+@at(*NEW_VMS)
 def all_of_libc_can_be_probed():
     found = maps(trace("u:libc:* /pid == cpid/ { @[func] = count(); }", f"{WORKLOAD} seek 7", timeout=300))
     expect(found["@"]["syscall"], 7)

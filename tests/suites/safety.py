@@ -16,6 +16,17 @@ RUDE = b"a\033[1m\"'\n$(x)`\xff"
 
 
 @at(*HOSTS)
+def output_that_would_block_is_waited_for():
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    script = "begin { for ($i : 0..50000) { @[$i] = 1; } }"
+    with subprocess.Popen([harness.SONDE, "-q", "-e", script], stdout=writing) as process, open(reading) as lines:
+        os.close(writing)
+        time.sleep(1)
+        expect((sum(line.startswith("@") for line in lines), process.wait()), (50000, 0))
+
+
+@at(*HOSTS)
 def unit_checks():
     subprocess.run(["build/sanitized/unit"], check=True)
 
@@ -23,6 +34,8 @@ def unit_checks():
 @at(*HOSTS)
 def a_script_as_people_save_it_runs_the_same():
     clean = '#!/usr/bin/env sonde\n#define N 2\n// größe\nbegin\n{\n    printf("é %d\\n", N);\n}\n'
+    assert "U+00A0 (a no-break space)" in sonde("-e", "begin {\u00a0}", status=1).stderr
+    expect(sonde("-q", "-", input="// note\rbegin { print(1); }\r").stdout.strip(), "1")
     for text in (clean, clean.replace("\n", "\r\n"), "\ufeff" + clean, clean.replace("    ", "\t"), clean.rstrip()):
         expect(sonde("-q", "-", input=text).stdout.strip(), "é 2")
 
