@@ -72,6 +72,18 @@ static void raise_descriptor_limit(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
+// With fewer, the files that describe the machine would seem to be missing.
+static bool has_descriptors(App *app)
+{
+    enum { FEWEST_DESCRIPTORS = 64 };
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_max >= FEWEST_DESCRIPTORS)
+        return true;
+    return diag_error(&app->diagnostics, NOWHERE,
+                      "sonde needs %d open files, and `ulimit -Hn` allows %lu", FEWEST_DESCRIPTORS,
+                      limit.rlim_max);
+}
+
 bool app_open_session(App *app)
 {
     Options *options = &app->options;
@@ -79,11 +91,14 @@ bool app_open_session(App *app)
     generation->names = names_new(app->arena);
     generation->counts_hits = options->stats;
     generation->only_process = options->invocation.pid;
-    if (getrandom(&generation->seed, sizeof generation->seed, GRND_INSECURE) < 0 ||
-        options->task == TASK_COMPILE)
-        return options->task == TASK_COMPILE ||
-               diag_error(&app->diagnostics, NOWHERE, "cannot get random numbers: %s",
+    if (options->task == TASK_COMPILE)
+        return true;
+
+    if (getrandom(&generation->seed, sizeof generation->seed, GRND_INSECURE) < 0)
+        return diag_error(&app->diagnostics, NOWHERE, "cannot get random numbers: %s",
                           strerror(errno));
+    if (!has_descriptors(app))
+        return false;
     if (!may_trace())
         return diag_error(
             &app->diagnostics, NOWHERE,

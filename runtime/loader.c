@@ -2,6 +2,7 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -118,9 +119,15 @@ const char *explain_error(Run *run, int error)
     const char *restriction = kernel_restriction(run->session->system);
     if (restriction)
         return restriction;
-    if (!has_all_privileges())
-        return "this kernel asks for CAP_SYS_ADMIN here, and not only CAP_BPF and CAP_PERFMON";
-    return strerror(error);
+    if (has_all_privileges())
+        return strerror(error);
+
+    // Debian's kernels have this level.
+    const char *paranoia =
+        read_file(run->arena, "/proc/sys/kernel/perf_event_paranoid", PAGE, NULL);
+    if (error == EACCES && paranoia && strtol(paranoia, NULL, 10) > 2)
+        return "kernel.perf_event_paranoid is above 2, so this takes CAP_SYS_ADMIN";
+    return "this kernel asks for CAP_SYS_ADMIN here, and not only CAP_BPF and CAP_PERFMON";
 }
 
 static const char *explain(Run *run, const char *reason, int error)

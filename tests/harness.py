@@ -78,8 +78,8 @@ def sonde(*arguments, status=0, timeout=120, keep_remarks=False, **options):
 
 def without_remarks(text):
     """Drops what depends on the machine: misses that 6.1 cannot count, and samples that its load delays."""
-    text = re.sub(rf".*{UNCOUNTED}.*\n", "", text)
-    return re.sub(r".*WARNING: .*a sample was due.*\n.*\n.*\n|\{.*a sample was due.*\n", "", text)
+    text = re.sub(rf"(?m)^.*{UNCOUNTED}.*\n", "", text)
+    return re.sub(r"(?m)^.*WARNING: .*a sample was due.*\n.*\n.*\n|^\{.*a sample was due.*\n", "", text)
 
 
 def shell(command, **options):

@@ -9,6 +9,8 @@ import harness
 import map_orders
 from harness import HOSTS, SEEK, VMS, WORKLOAD, at, expect, interrupt, maps, records, running, sonde, trace
 
+KPROBE_PROGRAM = 2  # BPF_PROG_TYPE_KPROBE
+
 
 def events():
     return 20_000 if harness.place in VMS else 2_000_000
@@ -272,8 +274,8 @@ def ten_thousand_functions_attach_fire_and_detach():
 @at("6.12")
 def a_wildcard_is_one_program_and_one_link():
     with running("-e", "kprobe:tcp_* { @[probe] = count(); }") as process:
-        held = [os.readlink(f"/proc/{process.pid}/fd/{fd}") for fd in os.listdir(f"/proc/{process.pid}/fd")]
-        expect((held.count("anon_inode:bpf-prog"), held.count("anon_inode:bpf_link")), (1, 1))
+        held = "".join(path.read_text() for path in Path(f"/proc/{process.pid}/fdinfo").iterdir())
+        expect((held.count(f"prog_type:\t{KPROBE_PROGRAM}\n"), held.count("link_type:")), (1, 1))
 
 
 @at(*VMS)

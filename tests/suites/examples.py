@@ -44,6 +44,7 @@ CHECKS = {
 
 # These see events of one task while another is running.
 SCOPES = {name: [[], ["--follow"]] for name in ("run-queue.bt", "off-cpu.bt")}
+SCOPES["leaks.bt"] = [["--follow"]]  # or else it shows sonde's own heap too
 
 
 def make_test(name):

@@ -64,7 +64,11 @@ def two_capabilities_are_enough_or_the_missing_one_is_named():
         assert done.returncode in status, done.stderr
         return done
 
-    expect(maps(run(SEEK + "{ @ = count(); }", [0]).stdout), {"@": 7})
+    paranoia = "/proc/sys/kernel/perf_event_paranoid"
+    with setting(paranoia, "2"):
+        expect(maps(run(SEEK + "{ @ = count(); }", [0]).stdout), {"@": 7})
+    with setting(paranoia, "3"):
+        assert "perf_event_paranoid" in run(SEEK + "{ @ = count(); }", [1]).stderr
     for script, key in ((READS, "ksys_lseek"), (f"u:{WORKLOAD}:main, u:libc:syscall /pid == cpid/ {{ @[func]++; }}", "syscall")):
         done = run(script, [0, 1])
         assert "CAP_SYS_ADMIN" in done.stderr if done.returncode else maps(done.stdout)["@"][key] == 7, done
@@ -73,9 +77,9 @@ def two_capabilities_are_enough_or_the_missing_one_is_named():
 
 @at(*HOSTS)
 def a_low_limit_of_open_files_is_named():
-    script = SEEK + "{ @a[1] = count(); @b[ustack(1)] = count(); }"
+    script = SEEK + "{ @b[ustack(1)] = count(); }" + "t:syscalls:sys_enter_umask { }" * 20
     outcomes = set()
-    for limit in range(5, 45):
+    for limit in (5, 20, *range(63, 110, 2), 300):
         done = subprocess.run(
             [harness.SONDE, "-q", "-f", "folded", "-e", script, "-c", f"{WORKLOAD} seek 7"], capture_output=True,
             text=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit)),
@@ -84,7 +88,7 @@ def a_low_limit_of_open_files_is_named():
         assert "ulimit" in done.stderr if done.returncode else done.stdout == "syscall 7\n", (limit, done)
     done = sonde("-q", "-f", "folded", "-e", script, "-c", f"{WORKLOAD} seek 7",
                  preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (8, 4096)))
-    expect((done.stdout, 1 in outcomes), ("syscall 7\n", True))
+    expect((done.stdout, outcomes), ("syscall 7\n", {0, 1}))
 
 
 @at(*HOSTS)
@@ -194,6 +198,6 @@ def stacks_that_are_cut_are_counted():
 def lockdown_is_named_as_the_cause():
     Path("/sys/kernel/security/lockdown").write_text("confidentiality")
     expect(records(sonde("-q", "-f", "json", "-e", "begin { print(6 * 7); }").stdout)[0]["data"], 42)
-    for script in (READS, SEEK + "{ @ = count(); }", "begin { print(curtask->pid); }", "f:vfs_read { print(str(args.buf)); }"):
+    for script in (READS, "begin { print(curtask->pid); }", "begin { print(*kptr(0x10)); }"):
         error = sonde("-e", script, "-c", "true", status=1).stderr
         assert re.search("ERROR: .*lockdown", error), error

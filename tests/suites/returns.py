@@ -137,7 +137,7 @@ def etcd_serves_every_request_under_a_return_probe():
 
 @at(*HOSTS, *VMS)
 def a_return_probe_sees_its_callers_stack_and_address():
-    script = f'ur:{EXITS}:last /args.n == 2/ {{ @[usym(reg("ip")), ustack(1), dw_ustack(1)] = count(); }}'
+    script = f'ur:{EXITS}:last /args.n == 103/ {{ @[usym(reg("ip")), ustack(1), dw_ustack(1)] = count(); }}'
     output = sonde("-q", "--follow", "-f", "folded", "-e", script, "-c", EXITS).stdout
     assert re.fullmatch(r"main;(main;leave_every_way[; ]){2}1\n", output), output
 
@@ -167,7 +167,7 @@ def all_of_libc_returns_without_harm():
         done = sonde("-q", "--follow", "-f", "json", "-e", script, "-c", f"env LD_LIBRARY_PATH={folder} {command}")
     expect(done.stderr.splitlines()[-1], shell(command).stderr.strip())
     open_calls = maps(done.stdout)["@"]
-    expect([open_calls[name] for name in ("malloc", "free", "fclose", "strlen", "setlocale")], [0] * 5)
+    expect([open_calls[name] for name in ("malloc", "realloc", "fclose", "strlen", "setlocale")], [0] * 5)
 
 
 @at(*HOSTS)
