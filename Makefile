@@ -21,7 +21,9 @@ CLANG ?= $(LLVM_BIN)/clang
 ZYDIS := $(shell objdump -p $$($(CC) -print-file-name=libZydis.so) 2>/dev/null | sed -n 's/^ *SONAME *//p')
 PREPROCESS := -std=gnu11 -D_GNU_SOURCE -iquote . -iquote $(BUILD)/gen \
 	-isystem $(shell $(LLVM_CONFIG) --includedir 2>/dev/null) \
-	-DSONDE_VERSION='"$(VERSION)"' -DCLANG_PROGRAM='"$(CLANG)"' -DZYDIS_LIBRARY='"$(ZYDIS)"' $(CPPFLAGS)
+	-DSONDE_VERSION='"$(VERSION)"' -DCLANG_PROGRAM='"$(CLANG)"' -DZYDIS_LIBRARY='"$(ZYDIS)"' \
+	-DTABLE_OBJECT='"$(BUILD)/bpf/table.o"' $(CPPFLAGS)
+BPF_FLAGS = -target bpf -O2 -iquote . -idirafter /usr/include/$(shell $(CC) -dumpmachine)
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wno-missing-field-initializers
 COMPILE = $(CC) $(PREPROCESS) $(WARNINGS) $(CFLAGS) -MMD -MP
 LLVM_LIBS = $(shell $(LLVM_CONFIG) --link-$(LLVM_LINK) --ldflags --libs --system-libs $(LLVM_PARTS) \
@@ -42,6 +44,11 @@ $(BUILD)/sonde: $(OBJECTS)
 $(BUILD)/%.o: %.c | $(BUILD)/gen/grammar.c $(BUILD)/gen/syscalls.inc
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<
+
+# Block placement makes the end of a loop fall through to its head, which Linux 6.1 refuses.
+$(BUILD)/bpf/table.o: bpf/table.c $(wildcard bpf/*.h)
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) $(WARNINGS) -mcpu=v3 -mllvm -disable-block-placement -c -o $@ $<
 
 $(BUILD)/gen/%.o: $(BUILD)/gen/%.c | $(BUILD)/gen/grammar.c
 	$(COMPILE) -Wno-sign-compare -Wno-unused-but-set-variable -Wno-unused-function \
@@ -64,6 +71,7 @@ $(BUILD)/gen/syscalls.inc:
 # Files that the assembler embeds.
 $(BUILD)/stdlib/stdlib.o: stdlib/prelude.bt
 $(BUILD)/cli/object.o: cli/sonde.h
+$(BUILD)/runtime/linker.o: $(BUILD)/bpf/table.o
 $(BUILD)/runtime/flamegraph.o: runtime/flamegraph.js
 
 clean:

@@ -25,7 +25,7 @@ struct Arena {
     size_t left;
 };
 
-static void *allocate(size_t size)
+void *must_allocate(size_t size)
 {
     void *memory = calloc(1, size);
     if (!memory) {
@@ -37,7 +37,7 @@ static void *allocate(size_t size)
 
 Arena *arena_new(void)
 {
-    return allocate(sizeof(Arena));
+    return must_allocate(sizeof(Arena));
 }
 
 void arena_free(Arena *arena)
@@ -71,7 +71,7 @@ void arena_defer_close(Arena *arena, int fd)
 
 static char *add_chunk(Arena *arena, size_t size)
 {
-    Chunk *chunk = allocate(sizeof(Chunk) + size);
+    Chunk *chunk = must_allocate(sizeof(Chunk) + size);
     chunk->previous = arena->chunks;
     arena->chunks = chunk;
     return chunk->bytes;

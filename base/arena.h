@@ -21,6 +21,8 @@ void arena_defer_close(Arena *arena, int fd);
 
 // Returns zeroed memory, and never NULL.
 void *arena_alloc(Arena *arena, size_t size) __attribute__((returns_nonnull));
+// Zeroed memory outside any arena, for free(). Running out of it ends sonde.
+void *must_allocate(size_t size);
 void *arena_copy(Arena *arena, const void *data, size_t size);
 char *arena_strndup(Arena *arena, const char *text, size_t length);
 char *arena_strdup(Arena *arena, const char *text);

@@ -164,7 +164,7 @@ void diag_render(Text *out, const Diagnostic *diagnostic, bool colour)
         text_printf(out, "HINT: %s\n", diagnostic->hint);
 }
 
-void diag_flush(Diagnostics *diagnostics, DiagStyle style)
+void diag_take(Diagnostics *diagnostics, DiagStyle style, Text *text)
 {
     Table shown = {0};
     size_t errors = 0;
@@ -178,10 +178,15 @@ void diag_flush(Diagnostics *diagnostics, DiagStyle style)
             continue;
         if ((errors += diagnostic->severity == SEVERITY_ERROR) > MOST_ERRORS_SHOWN)
             break;
-        Text text = {0};
-        diag_render(&text, diagnostic, style.colour);
-        write_all(STDERR_FILENO, text.bytes, text.length);
-        text_free(&text);
+        diag_render(text, diagnostic, style.colour);
     }
     diag_rewind(diagnostics, 0);
+}
+
+void diag_flush(Diagnostics *diagnostics, DiagStyle style)
+{
+    Text text = {0};
+    diag_take(diagnostics, style, &text);
+    write_all(STDERR_FILENO, text.bytes, text.length);
+    text_free(&text);
 }

@@ -63,3 +63,5 @@ typedef struct {
 
 // Prints the diagnostics to standard error, each distinct one once, and forgets them.
 void diag_flush(Diagnostics *diagnostics, DiagStyle style);
+// The same, but appends them to `text`.
+void diag_take(Diagnostics *diagnostics, DiagStyle style, Text *text);

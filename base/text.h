@@ -15,6 +15,12 @@ typedef struct {
     __asm__(".pushsection .rodata\n" #symbol ":\n.incbin \"" path "\"\n.byte 0\n.popsection"); \
     extern const char symbol[]
 
+// A file of any bytes, up to `symbol`_end, aligned as an ELF file has to be.
+#define EMBED_OBJECT(symbol, path) \
+    __asm__(".pushsection .rodata\n.balign 8\n" #symbol ":\n.incbin \"" path "\"\n" #symbol \
+            "_end:\n.popsection"); \
+    extern const char symbol[], symbol##_end[]
+
 void text_reserve(Text *text, size_t more);
 
 static inline void text_append(Text *text, const char *bytes, size_t length)

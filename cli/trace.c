@@ -191,12 +191,17 @@ static bool keep_running(App *app, Run *run)
     const Options *options = &app->options;
     if (options->invocation.mode != MODE_TRACE)
         return options->invocation.mode == MODE_TEST ? run_tests(run) : run_benchmarks(run);
+
+    output_begin_background(&session->output);
     session_drain(session);
     notify_ready();
     if (!run->state->exit_request)
         release_command(run);
     session->wake_time = options->duration ? system_clock(CLOCK_MONOTONIC) + options->duration : 0;
     bool waits_anyway = options->command || options->metrics;
+    if (!run->state->exit_request && !stopper_start(run, session->wake_time))
+        return false;
+
     while (!session->stopping && !run->state->exit_request && (waits_anyway || !run_is_over(run)) &&
            (!session->wake_time || system_clock(CLOCK_MONOTONIC) < session->wake_time))
         session_wait(session, -1);

@@ -7,6 +7,7 @@
 
 // More would make LLVM spill past the end of the stack.
 enum { MOST_IN_REGISTERS = 12 };
+enum { MANY_BRANCHES = 400 };
 enum { LONGEST_CLAUSE = 100000, LONGEST_STRAIGHT_CLAUSE = 400000 };
 
 static void place_variables(Gen *gen)
@@ -77,14 +78,15 @@ static void guard(Gen *gen, const char *kfunc)
         ir_call(gen, ir_function(gen, kfunc, 0), 0, NULL);
 }
 
-static void begin_body(Gen *gen)
+static void begin_body(Gen *gen, Unit *unit)
 {
-    gen->scratch_used = gen->scratch_size = 8; // the first word claims the frame
+    gen->scratch_used = gen->scratch_size = SCRATCH_START;
     gen->cookie = gen_home(gen, 8, true);
     gen->duration = gen_home(gen, 8, true);
     gen->returning = zeroed_home(gen, gen->instance->has_loops);
     gen->result = zeroed_home(gen, gen->site->mechanism->trigger == TRIGGER_TEST);
     place_variables(gen);
+    frozen_begin(gen, unit);
     gen_filters(gen);
 }
 
@@ -139,15 +141,16 @@ static void gen_program(Gen *gen, Unit *unit, bool is_entry)
         mechanism->is_session
             ? ir_not(gen, ir_wrap(gen, gen_session_call(gen, "bpf_session_is_return"), 8, false))
             : NULL;
-    if (fires_while_live(mechanism->trigger) && !is_entry) {
+    if (fires_while_live(mechanism->trigger) && !is_entry && !gen->instance->frozen.count) {
         Ref dormant = ir_not(gen, ir_load_shared(gen, gen_state(gen, offsetof(State, live)), 0, 8));
         ir_goto_if(gen, entering ? ir_op(gen, LLVMAnd, dormant, ir_not(gen, entering)) : dormant,
                    done);
     }
     guard(gen, GUARD_BEGIN);
+    gen_keep_own_stack(gen);
     frame.setup = LLVMGetInsertBlock(gen->builder);
     ir_enter(gen, body);
-    begin_body(gen);
+    begin_body(gen, unit);
     if (is_entry || entering) {
         Block returning = ir_if(gen, entering ? entering : ir_not(gen, word(gen, 0)));
         gen_save_entry(gen);
@@ -157,6 +160,7 @@ static void gen_program(Gen *gen, Unit *unit, bool is_entry)
     if (!is_entry)
         gen_body(gen, unit);
     ir_end(gen, frame.leave);
+    frozen_end(gen);
     if (gen->result)
         ir_store(gen, result, 0, ir_load(gen, home_address(gen, gen->result), 0));
     gen_release_scratch(gen);
@@ -187,7 +191,8 @@ void gen_instance(Gen *gen, Instance *instance)
     gen->instance = instance;
     gen->site = instance->sites.at[0];
     const Mechanism *mechanism = gen->site->mechanism;
-    instance->has_loops |= mechanism->trigger == TRIGGER_BENCH;
+    gen->has_many_branches = instance->action && count_branches(instance->action) > MANY_BRANCHES;
+    instance->has_loops |= mechanism->trigger == TRIGGER_BENCH || gen->has_many_branches;
     Unit unit = {program_name(gen, ""),
                  NULL,
                  mechanism,

@@ -6,11 +6,12 @@
 #include "codegen/gen.h"
 #include "system/features.h"
 
-enum { STACK_BUDGET = 128, FRAMES_PER_CPU = 16 };
+enum { STACK_BUDGET = 96, FRAMES_PER_CPU = 16 };
 
 void frame_begin(Gen *gen, Frame *frame, const char *name, size_t parameters)
 {
     *frame = (Frame){.outer = gen->frame,
+                     .depth = gen->frame ? gen->frame->depth + 1 : 0,
                      .function = ir_function(gen, name, parameters),
                      .resume = LLVMGetInsertBlock(gen->builder)};
     gen->frame = frame;
@@ -40,8 +41,20 @@ Ref frame_parameter(Gen *gen, unsigned index)
 
 bool turns_preemption_off(Gen *gen)
 {
-    return gen->site->mechanism->exclusion == EXCLUDES_NOTHING &&
-           feature_present(gen->system, FEATURE_PREEMPT_GUARD);
+    if (gen->site->mechanism->exclusion != EXCLUDES_NOTHING ||
+        !feature_present(gen->system, FEATURE_PREEMPT_GUARD))
+        return false;
+    return !gen->instance->use_count || feature_present(gen->system, FEATURE_GUARDED_CALLS);
+}
+
+// Linux 6.13 and 6.14 can put a program's stack in per-CPU memory, which a preempting run would
+// overwrite, yet allow no call to a table with preemption off. They leave the stack alone in a
+// program that has a tail call, even one that is never made.
+void gen_keep_own_stack(Gen *gen)
+{
+    if (gen->site->mechanism->exclusion == EXCLUDES_NOTHING && !turns_preemption_off(gen) &&
+        feature_present(gen->system, FEATURE_PRIVATE_STACKS))
+        ir_dead_helper(gen, BPF_FUNC_tail_call);
 }
 
 static bool shares_frames(Gen *gen)
@@ -108,7 +121,7 @@ void gen_release_scratch(Gen *gen)
     if (!gen->frame->scratch)
         return;
     gen->program->storages.at[gen->scratch_storage].value_size =
-        round_up(MAX(gen->scratch_size, 8), 64);
+        round_up(gen->scratch_size, CACHE_LINE);
     if (shares_frames(gen))
         ir_store_shared(gen, gen->frame->scratch, 0, word(gen, 0));
 }

@@ -34,9 +34,12 @@ typedef struct {
 // One BPF function: a program, a loop body or a map's helper.
 typedef struct Frame {
     struct Frame *outer;
+    int depth;
     Ref function, context, scratch, stack;
     Ref landing;     // a word for helpers to read into
     Ref environment; // what its loop bodies are passed
+    Ref request;     // for a table
+    bool request_is_ready;
     Block locals, setup, leave, resume;
     Block last_iteration; // ends the loop; in a program, leaves without touching the scratch space
     size_t stack_used, stack_size;
@@ -55,7 +58,8 @@ struct Gen {
     LLVMBuilderRef builder;
     LLVMTypeRef word, pointer;
     Table shared; // storages and counters that are made once
-    size_t functions, record_bytes, inlined_updates;
+    VEC(Heap) heaps;
+    size_t functions, record_bytes, inlined_updates, tally_functions;
 
     Instance *instance;
     const Site *site; // the first, which stands for all
@@ -64,9 +68,10 @@ struct Gen {
     size_t scratch_used, scratch_size;
     int scratch_storage, repeats;
     bool has_inline_loops;
+    bool has_many_branches; // the clause in hand
     Block counted_block;
     size_t block_statements;
-    Home *cookie, *result, *returning, *duration, **saved;
+    Home *cookie, *result, *returning, *duration, **saved, **views;
     const Variable *fault; // is set when a read fails
 };
 
@@ -104,6 +109,8 @@ Ref ir_intrinsic(Gen *gen, const char *name, Ref value);
 Ref ir_symbol(Gen *gen, const char *name);
 Ref ir_call(Gen *gen, Ref callee, size_t count, Ref *arguments);
 Ref ir_helper(Gen *gen, enum bpf_func_id helper, size_t count, Ref *arguments);
+// A call that is in the code, but that the verifier can see is never made.
+void ir_dead_helper(Gen *gen, enum bpf_func_id helper);
 Ref ir_function(Gen *gen, const char *name, size_t parameters);
 Ref ir_cell(Gen *gen, Ref initial);
 // Words on the stack, side by side.
@@ -117,6 +124,8 @@ void ir_goto(Gen *gen, Block target);
 void ir_goto_if(Gen *gen, Ref condition, Block target);
 // ir_if returns the block after the branch, which ir_end enters.
 Block ir_if(Gen *gen, Ref condition);
+// The same, with the branch's code out of line.
+Block ir_if_unlikely(Gen *gen, Ref condition);
 Block ir_else(Gen *gen, Block after_then);
 void ir_end(Gen *gen, Block after);
 
@@ -139,6 +148,9 @@ void ir_end_loop(Gen *gen, const Loop *loop);
 #define HELPER0(gen, name) ir_helper(gen, BPF_FUNC_##name, 0, NULL)
 
 // frames.c
+// The scratch space begins with a word that claims it, and a request for a table.
+enum { SCRATCH_REQUEST = 8, SCRATCH_START = SCRATCH_REQUEST + sizeof(TableRequest) };
+
 void frame_begin(Gen *gen, Frame *frame, const char *name, size_t parameters);
 void frame_end(Gen *gen, Frame *frame, Ref result);
 Ref frame_parameter(Gen *gen, unsigned index);
@@ -152,6 +164,7 @@ Ref home_address(Gen *gen, const Home *home);
 Ref variable_address(Gen *gen, const Variable *variable);
 void gen_release_scratch(Gen *gen);
 bool turns_preemption_off(Gen *gen);
+void gen_keep_own_stack(Gen *gen);
 
 // manifest.c
 int gen_storage(Gen *gen, Storage storage);
@@ -223,6 +236,7 @@ Ref gen_arithmetic(Gen *gen, const Expr *expr, Ref left, Ref right);
 Ref gen_typed_pointer(Gen *gen, const Expr *expr);
 
 // statements.c
+size_t count_branches(const Expr *expr);
 void gen_statement(Gen *gen, const Expr *expr);
 Value gen_control(Gen *gen, const Expr *expr);
 void gen_return(Gen *gen);
@@ -230,7 +244,15 @@ void gen_return(Gen *gen);
 // loops.c
 void gen_loop(Gen *gen, const Expr *loop);
 void gen_repeat(Gen *gen, uint64_t times, const Expr *body);
-typedef void Visit(Gen *gen, Ref key, Ref value, const void *data);
+// Runs statements once, in a function of their own.
+void gen_apart(Gen *gen, Expr *const *statements, size_t count);
+
+// An entry that is held. Whoever visits it releases it, after which the key is not to be read.
+typedef struct {
+    Ref place, key;
+} Visited;
+
+typedef void Visit(Gen *gen, const Visited *entry, const void *data);
 // Visits the entries of one generation. `visit` runs in a function of its own.
 void gen_each_entry(Gen *gen, const Map *map, Ref generation, Visit *visit, const void *data);
 
@@ -289,8 +311,12 @@ void record_declare(Gen *gen, Action *action, const Type *type, const char *cons
                     const char *name);
 Record record_begin(Gen *gen, Action *action);
 void record_put(Gen *gen, Record *record, size_t field, const Expr *value);
+void record_put_slot(Gen *gen, Record *record, size_t field, Ref value);
 void record_put_word(Gen *gen, const Record *record, size_t field, Ref value);
-Ref gen_wakeup_flags(Gen *gen);
+// The counter of this clause's lost records.
+int gen_lost_output(Gen *gen);
+// Returns whether the ring was full, which the counter counts.
+Ref record_send_counting(Gen *gen, const Record *record, int counter);
 void record_send(Gen *gen, const Record *record);
 // All of the above, for a record of these values.
 void gen_send(Gen *gen, Action *action, Expr *const *values, size_t count);
@@ -303,15 +329,17 @@ const MapPlan *map_plan(Gen *gen, const Map *map);
 typedef struct {
     const Map *map;
     const MapPlan *plan;
-    Ref hash_key; // NULL in a map that is a single slot
-    Ref entry;    // room for a value; with a digest, the key itself follows it
+    Ref words; // what a table is searched for; NULL in a cell
+    Ref whole; // the script's key, which is among them unless they are a digest
     Span span;
 } Key;
 
+// A value that can be updated in place.
 typedef struct {
     Ref address;
     bool is_shared; // other CPUs or programs may be updating it
     const Key *key;
+    Ref place; // for table_release
 } Cell;
 
 struct Aggregation {
@@ -320,39 +348,61 @@ struct Aggregation {
     Ref (*read)(Gen *gen, const Type *type, Ref address);
 };
 
+// A value as the script reads it, or as it is stored. They differ for an aggregation.
+typedef void CopyValue(Gen *gen, const Map *map, Ref destination, Ref value);
+CopyValue map_copy_readable, map_copy_stored;
+
 Ref map_header(Gen *gen, const MapPlan *plan, size_t offset);
-Ref map_generation(Gen *gen, const MapPlan *plan);
-Ref map_count_cell(Gen *gen, const MapPlan *plan, Ref generation);
+Ref map_current_generation(Gen *gen, const MapPlan *plan);
+// The one that this clause sees.
+Ref map_generation(Gen *gen, const Map *map);
 // `key` is NULL for a map without keys.
 Key map_key(Gen *gen, const Map *map, const Expr *key, Span span);
 Key map_key_from(Gen *gen, const Map *map, Ref key, Span span);
-// A pointer to the value, or null.
-Ref map_find(Gen *gen, const Key *key);
-void map_read_into(Gen *gen, Ref destination, const Map *map, Ref value);
-// The same as map_find, but adds a zero value if there is none. Null if the map is full.
-Ref map_obtain(Gen *gen, const Key *key);
+// Returns whether the key is there. If so, and `destination` is not NULL, it gets the value.
+Ref map_read_element(Gen *gen, const Key *key, Ref destination, CopyValue *copy);
+// Copies the value of an entry that is held, and releases it.
+void map_take_value(Gen *gen, const Map *map, Ref place, Ref destination, CopyValue *copy);
+// These add a zero value if there is none, and go to `failed` if they cannot.
+Cell map_hold(Gen *gen, const Key *key, Block failed);
+void map_aggregate(Gen *gen, const Key *key, Ref amount, Block failed);
 Ref map_erase(Gen *gen, const Key *key);
 Value gen_element(Gen *gen, const Expr *element);
 void gen_assign_element(Gen *gen, const Expr *element, const Expr *value);
 Ref gen_update_element(Gen *gen, const Expr *update);
 void cell_add(Gen *gen, Cell cell, Ref index, Ref amount);
 void cell_max(Gen *gen, Cell cell, size_t index, Ref value);
-void count_contention(Gen *gen, const Map *map, Span span);
+void count_contention(Gen *gen, const MapPlan *plan);
 
-// map_helpers.c: functions that are emitted once for each map, and take a hash key.
-typedef enum { MAP_FIND, MAP_OBTAIN, MAP_PUT, MAP_ERASE } MapHelper;
-Ref map_helper(Gen *gen, const Map *map, MapHelper which);
+// tables.c: bpf/table.h says what each operation takes. The rest are NULL.
+typedef struct {
+    const char *operation;
+    uint64_t flags;
+    Ref key, value, entry;
+} TableCall;
 
-// Adds to the number of keys, if the map keeps one. Returns whether it was already full.
-Ref map_count_key(Gen *gen, const MapPlan *plan, Ref hash_key, int change);
-void map_count_full(Gen *gen, const Map *map);
+Ref table_request(Gen *gen, bool is_cleared_by_callee);
+// These return a place, or 0.
+Ref table_ask(Gen *gen, const MapPlan *plan, TableCall call);
+Ref table_obtain(Gen *gen, const Key *key, uint64_t flags, Ref value);
+// The `value` of the last operation.
+Ref table_answer(Gen *gen);
+void table_release(Gen *gen, const MapPlan *plan, Ref place);
+Ref table_address(Gen *gen, const MapPlan *plan, const Pool *pool, Ref place, Block missing);
 
-// map_slots.c
+// tallies.c
 // This CPU's slots, or those that all share.
 Ref map_own_slots(Gen *gen, const MapPlan *plan);
-void map_aggregate(Gen *gen, const Key *key, Ref amount);
-// The start of a helper. It returns unless the key belongs in the hash tables.
-void map_try_shared_slots(Gen *gen, const Map *map, MapHelper which, Ref hash_key);
+void tally_update(Gen *gen, const Key *key, Ref amount);
+
+// frozen.c
+void frozen_begin(Gen *gen, Unit *unit);
+// Where the clause keeps the generation that it sees; NULL if that is always the current one.
+const Home *frozen_view(Gen *gen, const Map *map);
+Ref frozen_is_in_view(Gen *gen, const Map *map);
+// From here on the clause sees the current generation.
+void frozen_thaw(Gen *gen, const Map *map);
+void frozen_end(Gen *gen);
 
 // clause.c
 void gen_instance(Gen *gen, Instance *instance);

@@ -208,6 +208,14 @@ Ref ir_helper(Gen *gen, enum bpf_func_id helper, size_t count, Ref *arguments)
     return call;
 }
 
+void ir_dead_helper(Gen *gen, enum bpf_func_id helper)
+{
+    Ref zero = through_assembly(gen, "$0 = 0", word(gen, 0));
+    Block after = ir_if(gen, ir_nonzero(gen, zero));
+    ir_helper(gen, helper, 0, NULL);
+    ir_end(gen, after);
+}
+
 Ref ir_function(Gen *gen, const char *name, size_t parameters)
 {
     Ref function = LLVMGetNamedFunction(gen->module, name);
@@ -278,6 +286,23 @@ Block ir_if(Gen *gen, Ref condition)
     Block then = ir_block(gen), after = ir_block(gen);
     LLVMBuildCondBr(gen->builder, condition, then, after);
     ir_enter(gen, then);
+    return after;
+}
+
+Block ir_if_unlikely(Gen *gen, Ref condition)
+{
+    enum { ODDS = 10000 };
+    Block before = LLVMGetInsertBlock(gen->builder), after = ir_if(gen, condition);
+    LLVMTypeRef weight = LLVMInt32TypeInContext(gen->llvm);
+    LLVMMetadataRef parts[] = {
+        LLVMMDStringInContext2(gen->llvm, "branch_weights", strlen("branch_weights")),
+        LLVMValueAsMetadata(LLVMConstInt(weight, 1, false)),
+        LLVMValueAsMetadata(LLVMConstInt(weight, ODDS, false)),
+    };
+    LLVMMetadataRef weights = LLVMMDNodeInContext2(gen->llvm, parts, COUNT_OF(parts));
+    LLVMSetMetadata(LLVMGetBasicBlockTerminator(before),
+                    LLVMGetMDKindIDInContext(gen->llvm, "prof", strlen("prof")),
+                    LLVMMetadataAsValue(gen->llvm, weights));
     return after;
 }
 

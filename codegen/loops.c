@@ -96,43 +96,51 @@ void gen_repeat(Gen *gen, uint64_t times, const Expr *body)
     gen_counted(gen, times, NULL, body, body->span);
 }
 
+static void leave_if_returning(Gen *gen)
+{
+    Ref returning = ir_nonzero(gen, ir_load(gen, home_address(gen, gen->returning), 0));
+    ir_goto_if(gen, returning, gen->frame->outer ? gen->frame->last_iteration : gen->frame->leave);
+}
+
+void gen_apart(Gen *gen, Expr *const *statements, size_t count)
+{
+    Body body;
+    begin_body(gen, &body, 1);
+    for (size_t i = 0; i < count; i++)
+        gen_statement(gen, statements[i]);
+    end_body(gen, &body);
+
+    CALL(gen, body.frame.function, body.environment);
+    leave_if_returning(gen);
+}
+
 void gen_each_entry(Gen *gen, const Map *map, Ref generation, Visit *visit, const void *data)
 {
     const MapPlan *plan = map_plan(gen, map);
+    const Pool *entries = &plan->header->entries;
     Home *wanted = gen_home(gen, 8, false);
     ir_store(gen, home_address(gen, wanted), 0, generation);
+
     Body body;
-    begin_body(gen, &body, 4);
-    Ref key = frame_parameter(gen, 1), value = frame_parameter(gen, 2);
-    if (plan->has_generations)
-        ir_goto_if(
-            gen,
-            ir_is(gen, LLVMIntNE, ir_load(gen, key, 0), ir_load(gen, home_address(gen, wanted), 0)),
-            body.frame.leave);
-    visit(gen,
-          plan->has_digest ? ir_at(gen, value, plan->value_size)
-                           : ir_at(gen, key, plan->has_generations ? 8 : 0),
-          value, data);
+    begin_body(gen, &body, 2);
+    ir_store(gen, table_request(gen, false), 0, ir_load(gen, home_address(gen, wanted), 0));
+    Ref number = ir_wrap(gen, LLVMGetParam(body.frame.function, 0), 32, false);
+    Ref place = table_ask(gen, plan, (TableCall){.operation = "visit", .value = number});
+    Ref entry = table_address(gen, plan, entries, place, body.frame.leave);
+    visit(gen, &(Visited){.place = place, .key = ir_at(gen, entry, plan->key_offset)}, data);
     end_body(gen, &body);
-    HELPER(gen, for_each_map_elem, storage_map(gen, plan->reserve), body.frame.function,
-           body.environment, word(gen, 0));
-    if (plan->overflow == NO_STORAGE)
-        return;
-    Ref spilled = ir_nonzero(
-        gen, ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, spilled)), 0, 8));
-    Block after = ir_if(gen, ir_op(gen, LLVMAnd, spilled, ir_not(gen, was_stopped(gen, &body))));
-    HELPER(gen, for_each_map_elem, storage_map(gen, plan->overflow), body.frame.function,
-           body.environment, word(gen, 0));
-    ir_end(gen, after);
+
+    Ref used = ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, entries.used)), 0, 8);
+    run_body(gen, &body, ir_bounded(gen, used, entries->room), map->value_span);
 }
 
-static void visit_for_script(Gen *gen, Ref key, Ref value, const void *data)
+static void visit_for_script(Gen *gen, const Visited *entry, const void *data)
 {
     const Expr *loop = data;
     Ref pair = variable_address(gen, loop->variable);
-    gen_copy(gen, pair, key, loop->map->key);
-    map_read_into(gen, ir_at(gen, pair, loop->variable->type->fields.at[1].offset), loop->map,
-                  value);
+    Ref value = ir_at(gen, pair, loop->variable->type->fields.at[1].offset);
+    gen_copy(gen, pair, entry->key, loop->map->key);
+    map_take_value(gen, loop->map, entry->place, value, map_copy_readable);
     gen_statement(gen, operand(loop, 0));
 }
 
@@ -143,8 +151,6 @@ void gen_loop(Gen *gen, const Expr *loop)
     else if (loop->kind == E_WHILE)
         gen_counted(gen, MOST_ITERATIONS + 1, operand(loop, 0), operand(loop, 1), loop->span);
     else
-        gen_each_entry(gen, loop->map, map_generation(gen, map_plan(gen, loop->map)),
-                       visit_for_script, loop);
-    Ref returning = ir_nonzero(gen, ir_load(gen, home_address(gen, gen->returning), 0));
-    ir_goto_if(gen, returning, gen->frame->outer ? gen->frame->last_iteration : gen->frame->leave);
+        gen_each_entry(gen, loop->map, map_generation(gen, loop->map), visit_for_script, loop);
+    leave_if_returning(gen);
 }

@@ -10,7 +10,8 @@ enum { RING_FOR_EVENTS = 8 << 20, RING_FOR_LOOPS = 32 << 20 };
 Action *gen_action(Gen *gen, const char *handler, Span span)
 {
     Action *action = NEW(gen->arena, Action, .handler = handler, .span = span,
-                         .fixed_size = sizeof(RecordHeader), .number = gen->program->actions.count);
+                         .fixed_size = sizeof(RecordHeader), .number = gen->program->actions.count,
+                         .loss_counter = gen_lost_output(gen));
     PUSH(gen->arena, gen->program->actions, action);
     return action;
 }
@@ -59,10 +60,18 @@ void record_put(Gen *gen, Record *record, size_t index, const Expr *value)
     const RecordField *field = &record->action->fields.at[index];
     if (field->offset)
         gen_into(gen, ir_at(gen, record->memory, field->offset), value);
-    if (field->offset || field->constant)
+    else if (!field->constant)
+        record_put_slot(gen, record, index, gen_slot(gen, value));
+}
+
+void record_put_slot(Gen *gen, Record *record, size_t index, Ref value)
+{
+    const RecordField *field = &record->action->fields.at[index];
+    if (field->offset) {
+        gen_copy(gen, ir_at(gen, record->memory, field->offset), value, field->type);
         return;
-    Ref used = gen_copy(gen, ir_index(gen, record->memory, record->size), gen_slot(gen, value),
-                        field->type);
+    }
+    Ref used = gen_copy(gen, ir_index(gen, record->memory, record->size), value, field->type);
 
     // Masking first and bounding second makes the verifiers of Linux 6.17 and 6.18 warn.
     Ref bounded = ir_bounded(gen, used, type_slot_size(field->type));
@@ -77,7 +86,7 @@ void record_put_word(Gen *gen, const Record *record, size_t field, Ref value)
 
 // Waking the reader costs more than the rest of a printf. While records flow it polls instead,
 // and it says when it goes to sleep.
-Ref gen_wakeup_flags(Gen *gen)
+static Ref gen_wakeup_flags(Gen *gen)
 {
     Ref asleep = gen_state(gen, offsetof(State, reader_asleep)),
         flags = ir_cell(gen, word(gen, BPF_RB_NO_WAKEUP));
@@ -101,18 +110,29 @@ static Ref send_function(Gen *gen)
     ir_goto_if(gen, ir_not(gen, result), frame.leave);
     ir_atomic(gen, LLVMAtomicRMWBinOpAdd, frame_parameter(gen, 2), word(gen, 1));
     ir_end(gen, frame.leave);
-    frame_end(gen, &frame, word(gen, 0));
+    frame_end(gen, &frame, result);
     return frame.function;
+}
+
+int gen_lost_output(Gen *gen)
+{
+    Span clause = child(gen->instance->clause, CLAUSE_PROBES)->span;
+    return gen_counter(gen, (Counter){.kind = "events",
+                                      .subject = span_text(gen->arena, clause),
+                                      .message = "output was lost because it came faster than it "
+                                                 "was read",
+                                      .span = clause});
+}
+
+Ref record_send_counting(Gen *gen, const Record *record, int counter)
+{
+    Ref lost = gen_state(gen, offsetof(State, counters) + 8 * (size_t)counter);
+    return ir_nonzero(gen, CALL(gen, send_function(gen), record->memory, record->size, lost));
 }
 
 void record_send(Gen *gen, const Record *record)
 {
-    Span clause = child(gen->instance->clause, CLAUSE_PROBES)->span;
-    int lost =
-        gen_counter(gen, (Counter){"events", span_text(gen->arena, clause),
-                                   "output was lost because the ring buffer was full", clause});
-    CALL(gen, send_function(gen), record->memory, record->size,
-         gen_state(gen, offsetof(State, counters) + 8 * (size_t)lost));
+    record_send_counting(gen, record, record->action->loss_counter);
 }
 
 void gen_send(Gen *gen, Action *action, Expr *const *values, size_t count)

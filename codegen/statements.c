@@ -2,6 +2,7 @@
 #include "codegen/gen.h"
 
 enum { LONGEST_BLOCK = 64 }; // in statements
+enum { BRANCHES_IN_PART = 100 };
 
 // LLVM takes quadratic time over one straight run of code, so a branch that it cannot see through
 // cuts a long one.
@@ -27,10 +28,46 @@ void gen_statement(Gen *gen, const Expr *expr)
     gen->scratch_used = scratch;
 }
 
+size_t count_branches(const Expr *expr)
+{
+    size_t count = expr->kind == E_IF;
+    EACH (each, expr->operands)
+        count += *each ? count_branches(*each) : 0;
+    return count;
+}
+
+// A jump reaches only 32,767 instructions, so a block with many branches becomes several functions.
+// Returns how many statements that has taken care of.
+static size_t gen_in_parts(Gen *gen, Expr *const *statements, size_t count)
+{
+    size_t first = 0, branches = 0;
+    for (size_t next = 0; next < count; next++) {
+        size_t own = count_branches(statements[next]);
+        if (own > BRANCHES_IN_PART) { // its own blocks are split instead
+            for (; first <= next; first++)
+                gen_statement(gen, statements[first]);
+            branches = 0;
+            continue;
+        }
+
+        branches += own;
+        if (branches >= BRANCHES_IN_PART) {
+            gen_apart(gen, statements + first, next + 1 - first);
+            first = next + 1;
+            branches = 0;
+        }
+    }
+    return first;
+}
+
 static Value gen_block(Gen *gen, const Expr *block)
 {
     bool has_value = block->type->kind != TY_VOID;
-    for (size_t i = 0; i + has_value < block->operands.count; i++)
+    size_t done = 0;
+    if (gen->has_many_branches && !gen->frame->outer && !gen->repeats)
+        done = gen_in_parts(gen, block->operands.at, block->operands.count - has_value);
+
+    for (size_t i = done; i + has_value < block->operands.count; i++)
         gen_statement(gen, operand(block, i));
     return has_value ? gen_expr(gen, LAST(block->operands)) : NO_VALUE;
 }
@@ -41,7 +78,10 @@ static Value gen_if(Gen *gen, const Expr *choice)
     Ref result = NULL;
     if (type->kind != TY_VOID)
         result = type_is_scalar(type) ? ir_cell(gen, NULL) : gen_temporary(gen, type);
-    Block after = ir_if(gen, ir_nonzero(gen, gen_word(gen, operand(choice, 0))));
+
+    // The verifier remembers at most 8,192 branches on one path, and takes the straight one first.
+    Ref condition = ir_nonzero(gen, gen_word(gen, operand(choice, 0)));
+    Block after = gen->has_many_branches ? ir_if_unlikely(gen, condition) : ir_if(gen, condition);
     for (int branch = 1; branch <= 2; branch++) {
         if (result)
             gen_into(gen, result, operand(choice, branch));

@@ -151,11 +151,19 @@ static void use_kprobes_for_shared_names(Finder *finder)
 static void add_function(Finder *finder, const KernelSymbol *function, const char *home)
 {
     Btf *btf = kernel_btf(finder->system, function->module);
-    if (!btf || !btf_find(btf, function->name, BTF_KIND_FUNC))
+    bool is_described = btf && btf_find(btf, function->name, BTF_KIND_FUNC);
+    if (!is_described && (!finder->is_exact || finder->listing))
+        return;
+
+    // BTF leaves out functions that share a name and differ in type.
+    const Mechanism *mechanism = mechanism_of(finder);
+    if (!is_described)
+        mechanism = kprobe_mechanism(finder->system, finder->provider->result, false);
+    if (!is_described && !(mechanism && mechanism->has_registers))
         return;
 
     const char *probe = JOIN(finder->arena, finder->provider->name, ":", home, ":", function->name);
-    Site *site = finder_add_named(finder, mechanism_of(finder), function->name, probe);
+    Site *site = finder_add_named(finder, mechanism, function->name, probe);
     site->module = function->module;
     site->address = function->address;
 }

@@ -10,9 +10,9 @@ static const struct {
 
 static int attach_interval(Attacher *attacher, int program, Site *const *sites, size_t count UNUSED)
 {
-    PerfEvent event = *(const PerfEvent *)sites[0]->detail;
-    event.cpus = "0";
-    return attach_sampling(attacher, program, &event, 0);
+    PerfEvent *event = arena_copy(attacher->arena, sites[0]->detail, sizeof *event);
+    event->cpus = "0";
+    return attach_sampling(attacher, program, event, 0);
 }
 
 static const Mechanism interrupt_mechanism = {

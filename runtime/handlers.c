@@ -13,6 +13,22 @@ static Output *output_of(const Delivery *delivery)
     return &delivery->run->session->output;
 }
 
+// If not, the record is counted as lost.
+static bool has_room(const Delivery *delivery)
+{
+    if (output_has_room(output_of(delivery)))
+        return true;
+
+    uint64_t *lost = &delivery->run->state->counters[delivery->action->loss_counter];
+    __atomic_fetch_add(lost, 1, __ATOMIC_RELAXED);
+    return false;
+}
+
+static bool may_show(const Delivery *delivery, bool is_default_line)
+{
+    return has_room(delivery) && output_admits(output_of(delivery), is_default_line);
+}
+
 // Finds each field of the record. `fields` needs room for all, and one more.
 static void unpack(const Delivery *delivery, Argument *fields)
 {
@@ -68,7 +84,7 @@ static void send_traced(Output *output, const char *kind, const char *bytes, siz
 static void handle_printf(Delivery *delivery)
 {
     Output *output = output_of(delivery);
-    if (!output_admits(output, false))
+    if (!may_show(delivery, false))
         return;
     format_record(delivery, false, NULL);
     send_scratch(output, "printf");
@@ -78,7 +94,7 @@ static void handle_print(Delivery *delivery)
 {
     Output *output = output_of(delivery);
     UNPACK(fields, delivery);
-    if (output_admits(output, false))
+    if (may_show(delivery, false))
         output->format->value(output, fields[0]);
     output_end_record(output);
 }
@@ -87,7 +103,7 @@ static void handle_event(Delivery *delivery)
 {
     Output *output = output_of(delivery);
     UNPACK(fields, delivery);
-    if (output_admits(output, true))
+    if (may_show(delivery, true))
         output->format->event(output, &(Event){delivery->action, fields});
     output_end_record(output);
 }
@@ -97,7 +113,7 @@ static void handle_remark(Delivery *delivery)
     Output *output = output_of(delivery);
     bool is_error = same(delivery->action->handler, "errorf");
     output->errors_printed += is_error;
-    if ((is_error || !output->style.no_warnings) && output_admits(output, false))
+    if ((is_error || !output->style.no_warnings) && may_show(delivery, false))
         output->format->remark(output,
                                &(Diagnostic){is_error ? SEVERITY_ERROR : SEVERITY_WARNING,
                                              delivery->action->span,
@@ -112,7 +128,7 @@ static void handle_helper_error(Delivery *delivery)
     output->scratch.length = 0;
     text_printf(&output->scratch, "%s failed: %s (%d)", delivery->action->text,
                 error == -ENOENT ? "there is no such key" : strerror(-error), error);
-    if (!output->style.no_warnings && output_admits(output, false))
+    if (!output->style.no_warnings && may_show(delivery, false))
         output->format->remark(output,
                                &(Diagnostic){SEVERITY_WARNING, delivery->action->span,
                                              text_string(&output->scratch), NULL},
@@ -124,7 +140,7 @@ static void handle_time(Delivery *delivery)
     Output *output = output_of(delivery);
     output->scratch.length = 0;
     present_time(&output->scratch, delivery->action->text, system_clock(CLOCK_REALTIME));
-    if (output_admits(output, false))
+    if (may_show(delivery, false))
         send_scratch(output, "time");
 }
 
@@ -140,7 +156,7 @@ static void handle_join(Delivery *delivery)
     if (word_of(delivery, 0))
         text_printf(&line, "%s...", delivery->action->text);
     text_add(&line, output_of(delivery)->format == &json_format ? "" : "\n");
-    if (output_admits(output_of(delivery), false))
+    if (may_show(delivery, false))
         send_traced(output_of(delivery), "join", line.bytes, line.length);
     text_free(&line);
 }
@@ -162,7 +178,8 @@ static void handle_cat(Delivery *delivery)
              (got = read(fd, contents.bytes + contents.length, most - contents.length)) > 0;)
             contents.length += got;
         close(fd);
-        send_traced(output, "cat", contents.bytes, contents.length);
+        if (has_room(delivery))
+            send_traced(output, "cat", contents.bytes, contents.length);
     }
     text_free(&contents);
 }
@@ -186,89 +203,27 @@ static void handle_system(Delivery *delivery)
     output_flush(&session->output);
     session->output.scratch.length = 0;
     run_command(argv.at, NULL, STDOUT_FILENO, &session->output.scratch);
-    send_scratch(&session->output, "syscall");
+    if (has_room(delivery))
+        send_scratch(&session->output, "syscall");
     arena_free(shell.arena);
-}
-
-static MapStore *store_of(const Delivery *delivery)
-{
-    return session_find_map(delivery->run->session, delivery->action->map->name);
-}
-
-// Waits until no program can still be writing to a generation that has ended.
-static void settle(const Delivery *delivery, MapStore *store, uint64_t generation)
-{
-    Session *session = delivery->run->session;
-    uint64_t current = __atomic_load_n(&store->header->generation, __ATOMIC_ACQUIRE);
-    bool any_live = false;
-    EACH (run, session->runs)
-        any_live |= (*run)->is_live;
-    if (generation >= current || generation < store->settled || !any_live)
-        return;
-    // One wait serves every map that an action has cleared.
-    size_t count = session->maps.count;
-    uint64_t before[count];
-    for (size_t i = 0; i < count; i++)
-        before[i] = __atomic_load_n(&session->maps.at[i]->header->generation, __ATOMIC_ACQUIRE);
-    session_barrier(session);
-    for (size_t i = 0; i < count; i++)
-        session->maps.at[i]->settled = before[i];
-}
-
-static void handle_end_generation(Delivery *delivery)
-{
-    MapStore *store = store_of(delivery);
-    settle(delivery, store, word_of(delivery, MAP_GENERATION));
-    map_reap(store, word_of(delivery, MAP_GENERATION), delivery->action->flags & PRINT_THEN_ZERO);
 }
 
 static void handle_map_row(Delivery *delivery)
 {
-    text_append(&delivery->run->rows, delivery->record, delivery->action->fixed_size);
-}
-
-// Takes the rows that this CPU has sent. Those of other CPUs belong to prints that are yet to come.
-static MapView take_snapshot(Arena *arena, const Delivery *delivery)
-{
-    Run *run = delivery->run;
-    MapView view = map_view(store_of(delivery));
-    size_t kept = 0;
-    for (size_t at = 0, size; at < run->rows.length; at += size) {
-        const RecordHeader *header = (const RecordHeader *)(run->rows.bytes + at);
-        const Action *action = run->program->actions.at[header->action];
-        size = action->fixed_size;
-        if (action->map == delivery->action->map &&
-            header->cpu == ((const RecordHeader *)delivery->record)->cpu) {
-            char *row = arena_copy(arena, header + 1, size - sizeof *header);
-            PUSH(arena, view.rows, {row + action->map->value_size, (uint64_t *)row});
-        } else {
-            memmove(run->rows.bytes + kept, header, size);
-            kept += size;
-        }
-    }
-    run->rows.length = kept;
-    return view;
+    UNPACK(fields, delivery);
+    snapshot_add_row(delivery, word_of(delivery, ROW_SNAPSHOT), fields);
 }
 
 static void handle_print_map(Delivery *delivery)
 {
-    MapStore *store = store_of(delivery);
-    unsigned flags = delivery->action->flags;
-    uint64_t generation = word_of(delivery, MAP_GENERATION);
-    if (flags & PRINT_BEFORE_CLEAR && delivery->run->is_live)
-        session_barrier(delivery->run->session); // lets the action reach its clear
-    if (!(flags & PRINT_SNAPSHOT))
-        settle(delivery, store, generation);
-    Arena *arena = arena_new();
-    MapView view = flags & PRINT_SNAPSHOT ? take_snapshot(arena, delivery)
-                                          : map_read(arena, store, generation);
-    view.top = word_of(delivery, MAP_TOP);
-    view.divisor = word_of(delivery, MAP_DIVISOR);
-    if (output_admits(output_of(delivery), false))
-        output_map(output_of(delivery), arena, &view);
-    arena_free(arena);
-    if (flags & (PRINT_THEN_CLEAR | PRINT_THEN_ZERO))
-        handle_end_generation(delivery);
+    MapPrint print = {.store =
+                          session_find_map(delivery->run->session, delivery->action->map->name),
+                      .kind = delivery->action->flags,
+                      .subject = word_of(delivery, MAP_SUBJECT),
+                      .top = word_of(delivery, MAP_TOP),
+                      .divisor = word_of(delivery, MAP_DIVISOR),
+                      .has_room = has_room(delivery)};
+    map_print(delivery->run, &print);
 }
 
 static void handle_unwatch(Delivery *delivery)
@@ -330,7 +285,6 @@ bool bind_handlers(Run *run)
         {"system", handle_system},
         {"print_map", handle_print_map},
         {"map_row", handle_map_row},
-        {"end_generation", handle_end_generation},
         {"unwatch", handle_unwatch},
         {"packet", handle_packet},
         {"wake", handle_wake},

@@ -5,6 +5,10 @@
 
 #include "system/btf.h"
 
+EMBED_OBJECT(table_object, TABLE_OBJECT);
+
+enum { MOVE_CONSTANT = BPF_ALU64 | BPF_MOV | BPF_K };
+
 typedef struct {
     Elf *elf;
     Elf_Data *symbols;
@@ -18,11 +22,13 @@ typedef struct {
     size_t section, first, count;
     const struct bpf_insn *instructions;
     const Elf64_Rel **relocations; // by instruction of the section
+    const TableCode *table;        // of a copy of one of bpf/table.c's
 } Function;
 
 struct Linker {
     System *system;
     Arena *arena;
+    const Program *program;
     Table by_name;
     VEC(Function *) functions;
 };
@@ -105,8 +111,11 @@ static void add_object(Linker *linker, Program *program, Object object)
 
 Linker *linker_new(System *system, Arena *arena, Program *program)
 {
-    Linker *linker = NEW(arena, Linker, .system = system, .arena = arena);
+    Linker *linker = NEW(arena, Linker, .system = system, .arena = arena, .program = program);
     elf_version(EV_CURRENT);
+    if (program->table_codes.count)
+        add_object(linker, program,
+                   (Object){.bytes = table_object, .size = table_object_end - table_object});
     EACH (object, program->objects)
         add_object(linker, program, *object);
     EACH (ready, program->ready)
@@ -135,6 +144,8 @@ static size_t place(Job *job, const Function *function)
     }
     PUSH(job->linker->arena, job->placed, function);
     PUSH(job->linker->arena, job->linked->function_starts, start);
+    if (function->table)
+        PUSH(job->linker->arena, job->linked->operation_starts, start);
     for (size_t i = 0; i < function->count; i++) {
         const struct bpf_insn *instruction = &function->instructions[function->first + i];
         PUSH(job->linker->arena, job->linked->instructions, *instruction);
@@ -174,8 +185,82 @@ static bool refer_to_storage(Job *job, size_t at, int storage, int source, uint6
     return true;
 }
 
+static const char *symbol_of(const Module *module, const Elf64_Rel *relocation)
+{
+    const Elf64_Sym *symbols = module->symbols->d_buf;
+    return elf_strptr(module->elf, module->names, symbols[ELF64_R_SYM(relocation->r_info)].st_name);
+}
+
+// Returns -1 if the name is not that of one of bpf/heap.h's constants.
+static int table_constant(const Program *program, const TableCode *table, const char *name)
+{
+    if (same(name, "table.traits"))
+        return (int)table->traits;
+    if (same(name, "table.key_words"))
+        return (int)table->key_words;
+    if (same(name, "table.last_offset"))
+        return (int)(program->storages.at[table->heap.cells].value_size - sizeof(MapHeader));
+    return -1;
+}
+
+static void specialize(Linker *linker, Function *copy)
+{
+    struct bpf_insn *code =
+        arena_copy(linker->arena, copy->instructions + copy->first, copy->count * sizeof *code);
+    const Elf64_Rel **relocations = (const Elf64_Rel **)arena_copy(
+        linker->arena, (const void *)(copy->relocations + copy->first),
+        copy->count * sizeof(void *));
+
+    for (size_t i = 0; i < copy->count; i++) {
+        const char *name = relocations[i] ? symbol_of(copy->module, relocations[i]) : "";
+        int constant = table_constant(linker->program, copy->table, name);
+        if (constant < 0)
+            continue;
+        code[i] =
+            (struct bpf_insn){.code = MOVE_CONSTANT, .dst_reg = code[i].dst_reg, .imm = constant};
+        code[i + 1] = (struct bpf_insn){.code = BPF_JMP | BPF_JA};
+        relocations[i] = NULL;
+    }
+
+    copy->first = 0;
+    copy->count = prune_function(code, (const void **)relocations, copy->count);
+    copy->instructions = code;
+    copy->relocations = relocations;
+}
+
+// The copy of a table's operation that has this name: the operation's own, a dot and a number.
+static const Function *copy_operation(Linker *linker, const char *name)
+{
+    const char *dot = strchr(name, '.');
+    Function *copy = table_get(&linker->by_name, name);
+    if (copy)
+        return copy;
+
+    copy = arena_copy(linker->arena, table_get_bytes(&linker->by_name, name, dot - name),
+                      sizeof *copy);
+    copy->table = &linker->program->table_codes.at[strtol(dot + 1, NULL, 10)];
+    specialize(linker, copy);
+    *table_place(linker->arena, &linker->by_name, name) = copy;
+    return copy;
+}
+
+static bool refer_from_table(Job *job, size_t at, const TableCode *table, const char *name)
+{
+    if (same(name, "table.cells"))
+        return refer_to_storage(job, at, table->heap.cells, BPF_PSEUDO_MAP_VALUE, 0);
+    if (same(name, "table.pages"))
+        return refer_to_storage(job, at, table->heap.pages, BPF_PSEUDO_MAP_FD, 0);
+
+    ptrdiff_t number = table - job->linker->program->table_codes.at;
+    const char *copy = arena_printf(job->linker->arena, "%s.%td", name, number);
+    return refer_to(job, at, copy_operation(job->linker, copy));
+}
+
 static bool refer_outside(Job *job, size_t at, const char *name)
 {
+    if (starts_with(name, TABLE_SYMBOL) && strchr(name, '.'))
+        return refer_to(job, at, copy_operation(job->linker, name));
+
     const Function *function = table_get(&job->linker->by_name, name);
     if (function)
         return refer_to(job, at, function);
@@ -203,8 +288,11 @@ static bool relocate(Job *job, const Function *function, size_t index, size_t at
                refer_within(job, at, module, function->section, index + 1 + instruction->imm);
     const Elf64_Sym *symbol =
         (const Elf64_Sym *)module->symbols->d_buf + ELF64_R_SYM(relocation->r_info);
+    const char *name = symbol_of(module, relocation);
+    if (function->table)
+        return refer_from_table(job, at, function->table, name);
     if (symbol->st_shndx == SHN_UNDEF)
-        return refer_outside(job, at, elf_strptr(module->elf, module->names, symbol->st_name));
+        return refer_outside(job, at, name);
     if (module->storage_of_section[symbol->st_shndx])
         return refer_to_storage(job, at, module->storage_of_section[symbol->st_shndx],
                                 BPF_PSEUDO_MAP_VALUE, symbol->st_value);
@@ -218,10 +306,32 @@ static int by_position(const void *a, const void *b)
     return ORDER(*(const uint32_t *)a, *(const uint32_t *)b);
 }
 
-bool link_program(Linker *linker, const char *name, Linked *linked, Diagnostics *diagnostics)
+// Starts the program with a function that calls each of these with its context.
+static void place_chain(Job *job, Strings names)
+{
+    enum { MOVE = BPF_ALU64 | BPF_MOV | BPF_X };
+    Arena *arena = job->linker->arena;
+    VEC(struct bpf_insn) code = {0};
+    PUSH(arena, code, {.code = MOVE, .dst_reg = BPF_REG_6, .src_reg = BPF_REG_1});
+    for (size_t i = 0; i < names.count; i++) {
+        PUSH(arena, code, {.code = MOVE, .dst_reg = BPF_REG_1, .src_reg = BPF_REG_6});
+        PUSH(arena, code, {.code = BPF_JMP | BPF_CALL});
+    }
+    PUSH(arena, code, {.code = BPF_JMP | BPF_EXIT});
+
+    place(job, NEW(arena, Function, .count = code.count, .instructions = code.at));
+    for (size_t i = 0; i < names.count; i++)
+        refer_to(job, 2 * i + 2, table_get(&job->linker->by_name, names.at[i]));
+}
+
+bool link_program(Linker *linker, Strings names, Linked *linked, Diagnostics *diagnostics)
 {
     Job job = {.linker = linker, .linked = linked, .diagnostics = diagnostics};
-    place(&job, table_get(&linker->by_name, name));
+    if (names.count > 1)
+        place_chain(&job, names);
+    else
+        place(&job, table_get(&linker->by_name, names.at[0]));
+
     for (size_t next = 0, start = 0; next < job.placed.count;
          start += job.placed.at[next++]->count) {
         const Function *function = job.placed.at[next];

@@ -18,12 +18,18 @@ typedef struct {
 typedef struct {
     VEC(struct bpf_insn) instructions;
     VEC(uint32_t) function_starts;
+    VEC(uint32_t) operation_starts; // those of them that are a table's, in order
     VEC(Patch) patches;
 } Linked;
 
 // The data sections of imported objects become further storages of the program.
 Linker *linker_new(System *system, Arena *arena, Program *program);
-bool link_program(Linker *linker, const char *function, Linked *linked, Diagnostics *diagnostics);
+// The program runs each of the functions in turn.
+bool link_program(Linker *linker, Strings functions, Linked *linked, Diagnostics *diagnostics);
+
+// prune.c
+// Returns the new count. `notes` has an element for each instruction, which moves with it.
+size_t prune_function(struct bpf_insn *code, const void **notes, size_t count);
 
 // guard.c
 void drop_guard_if_stack_is_small(System *system, Linked *linked);

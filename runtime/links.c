@@ -91,7 +91,7 @@ static bool attach_in_order(Run *run, bool after_command)
                 own_round = EXITS;
 
             bool is_due = round == own_round && waits_for_command(run, loaded) == after_command;
-            if (is_due && mechanism->attach && !attach_loaded(run, loaded))
+            if (is_due && mechanism->attach && !loaded->is_chained && !attach_loaded(run, loaded))
                 return false;
         }
     }

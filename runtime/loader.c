@@ -15,6 +15,7 @@ typedef struct {
     const Unit *unit;
     const Mechanism *mechanism;
     const char *name;
+    Strings followers; // the functions of further units that it runs
     Linked linked;
     struct btf *btf;
     struct bpf_func_info *functions;
@@ -23,6 +24,17 @@ typedef struct {
 static void release_btf(void *btf)
 {
     btf__free(btf);
+}
+
+// A global function is verified once, and not at each call. All it knows of its request is the
+// size.
+static int describe_operation(struct btf *btf, int integer)
+{
+    int request = btf__add_ptr(btf, btf__add_struct(btf, "request", sizeof(TableRequest)));
+    int prototype = btf__add_func_proto(btf, integer);
+    btf__add_func_param(btf, "request", request);
+    btf__add_func_param(btf, "order", integer);
+    return btf__add_func(btf, "table_operation", BTF_FUNC_GLOBAL, prototype);
 }
 
 // The kernel wants BTF for a program that has callbacks, and for one that others attach to.
@@ -37,12 +49,22 @@ static void describe_functions(Image *image)
     int prototype = btf__add_func_proto(btf, integer);
     btf__add_func_param(btf, "ctx", pointer);
     int outer = btf__add_func(btf, image->name, BTF_FUNC_STATIC, prototype);
+    int operation = describe_operation(btf, integer);
     btf__load_into_kernel(btf);
-    image->functions =
-        arena_alloc(arena, image->linked.function_starts.count * sizeof *image->functions);
-    for (size_t i = 0; i < image->linked.function_starts.count; i++)
+
+    const Linked *linked = &image->linked;
+    size_t operations = 0;
+    image->functions = arena_alloc(arena, linked->function_starts.count * sizeof *image->functions);
+    for (size_t i = 0; i < linked->function_starts.count; i++) {
+        uint32_t start = linked->function_starts.at[i];
         image->functions[i] =
-            (struct bpf_func_info){image->linked.function_starts.at[i], i ? inner : outer};
+            (struct bpf_func_info){.insn_off = start, .type_id = i ? inner : outer};
+        if (operations < linked->operation_starts.count &&
+            linked->operation_starts.at[operations] == start) {
+            image->functions[i].type_id = operation;
+            operations++;
+        }
+    }
 }
 
 // Returns false if a storage could not be made. `own` gets those that only this copy uses.
@@ -96,12 +118,13 @@ static int try_load(const Image *image, const Site *site, char *log, size_t log_
     return program;
 }
 
-// The verifier's verdict is the last line before its statistics.
+// The verifier's verdict is the last line before its statistics. Newer ones indent their advice.
 static const char *verdict(char *log)
 {
     const char *last = NULL;
     for (char *line; (line = next_line(&log));)
-        if (*line && !starts_with(line, "processed ") && !starts_with(line, "verification time"))
+        if (*line && *line != ' ' && !starts_with(line, "processed ") &&
+            !starts_with(line, "verification time"))
             last = line;
     return last;
 }
@@ -136,7 +159,7 @@ static const char *explain(Run *run, const char *reason, int error)
     System *system = run->session->system;
     if (!reason || error == EMFILE)
         return explain_error(run, error);
-    if (kernel_restriction(system) && strstr(reason, "probe_read"))
+    if (kernel_restriction(system) && error == EINVAL)
         return kernel_restriction(system);
     if (strstr(reason, "JIT") && !feature_present(system, FEATURE_JIT))
         return "its loops need the BPF JIT, and net.core.bpf_jit_enable is 0";
@@ -204,7 +227,11 @@ static int load_copy(Image *image, const Site *site)
 
 static bool prepare(Image *image, Linker *linker)
 {
-    if (!link_program(linker, image->name, &image->linked, image->run->session->diagnostics))
+    Strings functions = {0};
+    PUSH(image->run->arena, functions, image->name);
+    EACH (follower, image->followers)
+        PUSH(image->run->arena, functions, *follower);
+    if (!link_program(linker, functions, &image->linked, image->run->session->diagnostics))
         return false;
     if (!image->unit->uses_scratch)
         drop_guard_if_stack_is_small(image->run->session->system, &image->linked);
@@ -212,11 +239,57 @@ static bool prepare(Image *image, Linker *linker)
     return true;
 }
 
-static bool load_unit(Run *run, Linker *linker, const Unit *unit)
+static bool is_on_perf_tracepoint(const Unit *unit, const char *event)
 {
+    EACH (site, unit->sites)
+        if (unit->mechanism->program_type == BPF_PROG_TYPE_TRACEPOINT &&
+            same((*site)->detail, event))
+            return true;
+    return false;
+}
+
+// A perf tracepoint takes 64 programs, of all tracers together. So where there are many clauses,
+// one program runs the next few as well. For each of those, `chained` gets its number among the
+// loaded.
+static Strings choose_followers(Run *run, const Unit *unit, size_t *chained)
+{
+    enum { MOST_PROGRAMS = 32 };
+    const Unit *first = run->program->units.at, *end = first + run->program->units.count;
+    const Site *site = unit->sites.at[0];
+    Strings followers = {0};
+    if (unit->sites.count > 1 || !is_on_perf_tracepoint(unit, site->detail))
+        return followers;
+
+    size_t clauses = 0;
+    for (const Unit *other = first; other < end; other++)
+        clauses += is_on_perf_tracepoint(other, site->detail);
+
+    for (const Unit *next = unit + 1; next < end; next++) {
+        if (!is_on_perf_tracepoint(next, site->detail))
+            continue;
+        bool is_alike = next->sites.count == 1 && next->sites.at[0]->cookie == site->cookie;
+        if (!is_alike || followers.count == (clauses - 1) / MOST_PROGRAMS)
+            break;
+        PUSH(run->arena, followers, next->function);
+        chained[next - first] = run->loaded.count + 1;
+    }
+    return followers;
+}
+
+static bool load_unit(Run *run, Linker *linker, const Unit *unit, size_t *chained)
+{
+    size_t leader = chained[unit - run->program->units.at];
+    if (leader) {
+        int program = run->loaded.at[leader - 1].program;
+        PUSH(run->arena, run->loaded,
+             {.unit = unit, .sites = unit->sites, .program = program, .is_chained = true});
+        return true;
+    }
+
     const Mechanism *mechanism = unit->mechanism;
     Image main = {run, unit, mechanism, unit->function},
           entry = {run, unit, mechanism->entry, unit->entry_function};
+    main.followers = choose_followers(run, unit, chained);
     if (!prepare(&main, linker) || (entry.name && !prepare(&entry, linker)))
         return false;
     size_t each = mechanism->cookie == COOKIE_FROM_LOAD ? 1 : unit->sites.count;
@@ -255,8 +328,10 @@ bool load_program(Run *run)
     EACH (watcher, run->program->watchers)
         if (!load_watcher(run, linker, watcher))
             return false;
+
+    size_t *chained = arena_alloc(run->arena, run->program->units.count * sizeof *chained);
     EACH (unit, run->program->units)
-        if (!load_unit(run, linker, unit))
+        if (!run->session->stopping && !load_unit(run, linker, unit, chained))
             return false;
     return true;
 }

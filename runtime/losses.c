@@ -64,8 +64,11 @@ static uint64_t count_misses(const Run *run, Loaded *loaded)
 {
     if (loaded->runs)
         return count_missed_samples(run, loaded);
+    if (loaded->unit->mechanism->trigger == TRIGGER_TIMER)
+        return __atomic_load_n(&loaded->missed_ticks, __ATOMIC_RELAXED);
 
-    uint64_t misses = loaded->link_count ? program_info(loaded->program).recursion_misses : 0;
+    bool is_attached = loaded->link_count || loaded->is_chained;
+    uint64_t misses = is_attached ? program_info(loaded->program).recursion_misses : 0;
     for (size_t i = 0; i < loaded->link_count; i++)
         misses += link_misses(run->attacher.links.at[loaded->first_link + i]);
     return misses;
@@ -111,11 +114,26 @@ static Loss loss_of_misses(const Run *run, const Loaded *loaded, uint64_t misses
                     .subject = span_text(run->arena, span),
                     .message = loaded->runs ? samples_message : missed_message,
                     .span = span};
+    if (loaded->unit->mechanism->trigger == TRIGGER_TIMER)
+        what.message =
+            "a tick was skipped, because the timers' clauses take longer than their periods";
     return (Loss){.what = what, .count = misses, .is_known = true, .is_total = is_total};
+}
+
+void collect_map_losses(Run *run)
+{
+    for (size_t i = 0; i < run->maps.count; i++) {
+        __u64 *losses = run->maps.at[i]->header->losses;
+        for (int kind = 0; kind < LOSS_KINDS; kind++)
+            if (losses[kind])
+                run->state->counters[run->program->maps.at[i]->loss_counters[kind]] +=
+                    __atomic_exchange_n(&losses[kind], 0, __ATOMIC_RELAXED);
+    }
 }
 
 void report_new_losses(Run *run)
 {
+    collect_map_losses(run);
     for (size_t i = 0; i < run->program->counters.count; i++) {
         if (run->reported[i] || !run->state->counters[i] ||
             same(run->program->counters.at[i].kind, "hits"))
@@ -161,6 +179,7 @@ const Loaded *run_clause_stats(const Run *run, const Loaded *first, ClauseStats 
 
 void report_total_losses(Run *run)
 {
+    collect_map_losses(run);
     for (size_t i = 0; i < run->program->counters.count; i++) {
         Loss loss = loss_of_counter(run, i, true);
         if (loss.count && !same(loss.what.kind, "hits"))

@@ -7,11 +7,14 @@
 typedef struct {
     Arena *arena;
     MapPlan plan;
-    int cells, reserve, overflow; // descriptors, or -1
+    int cells, pages; // descriptors, or -1
     int cpus;
+    char *memory; // the cells
     MapHeader *header;
-    int read_error;   // that cut a reading short, and has not been reported
-    uint64_t settled; // no program is still writing to a generation before this
+    int read_error;      // that cut a reading short, and has not been reported
+    bool is_written;     // a program that can write to it may be running
+    uint64_t settled;    // no program is still writing to a generation before this
+    struct Ended *ended; // map_prints.c's
 } MapStore;
 
 typedef struct {
@@ -38,12 +41,22 @@ static inline void prefetch_rows(const MapView *view, const Row *row)
     __builtin_prefetch(ahead->value);
 }
 
-#define ALL_GENERATIONS UINT64_MAX
+// The generations from `first` to just before `end`.
+typedef struct {
+    uint64_t first, end;
+} Generations;
+
+#define ALL_GENERATIONS ((Generations){.end = UINT64_MAX})
 
 MapView map_view(const MapStore *store);
+// The rows are copies, in `arena`.
 MapView map_read(Arena *arena, MapStore *store, uint64_t generation);
-// Removes this generation and all before it. With `keep_keys`, its keys go on with zero values.
-void map_reap(MapStore *store, uint64_t generation, bool keep_keys);
+MapView map_read_generations(Arena *arena, MapStore *store, Generations wanted);
+// Of a row that one of those has read: the words that its table knows it by, and their first.
+const uint64_t *row_table_key(const MapPlan *plan, const Row *row);
+uint64_t row_generation(const MapPlan *plan, const Row *row);
+// No program may still be using a generation before `end`.
+void map_empty_tallies(MapStore *store, uint64_t end);
 // Adds one row's value into another's. Returns false if the map's values are not of that kind.
 bool map_view_merge(const MapView *view, uint64_t *into, const uint64_t *from);
 // map_order.c

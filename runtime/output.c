@@ -1,8 +1,11 @@
 #include "runtime/output.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "runtime/writer.h"
 
 enum { FLUSH_SIZE = 64 << 10, LINES_PER_SECOND = 100 };
 
@@ -129,6 +132,41 @@ void output_loss(Output *output, const Loss *loss)
     output_end_turn(output);
 }
 
+static bool can_stall(int fd)
+{
+    struct stat status;
+    return !fstat(fd, &status) && !S_ISREG(status.st_mode);
+}
+
+void output_begin_background(Output *output)
+{
+    output->output_can_stall = can_stall(output->fd);
+    output->errors_can_stall = can_stall(STDERR_FILENO);
+    output->writer = writer_open(output->fd);
+}
+
+void output_end_background(Output *output)
+{
+    int error = output->writer ? writer_close(output->writer) : 0;
+    output->writer = NULL;
+    if (!output->error)
+        output->error = error;
+}
+
+bool output_has_room(const Output *output)
+{
+    return !output->writer || writer_has_room(output->writer);
+}
+
+void output_remark(Output *output, const char *bytes, size_t length)
+{
+    output_make_room(output);
+    if (output->writer && output->errors_can_stall)
+        writer_add(output->writer, STDERR_FILENO, bytes, length);
+    else
+        write_all(STDERR_FILENO, bytes, length);
+}
+
 void output_make_room(Output *output)
 {
     if (output->make_room)
@@ -142,7 +180,10 @@ void output_flush(Output *output)
     if (!output->pending.length || output->is_held)
         return;
     output_make_room(output);
-    if (!output->error && !write_all(output->fd, output->pending.bytes, output->pending.length))
+    if (output->writer && output->output_can_stall)
+        writer_add(output->writer, output->fd, output->pending.bytes, output->pending.length);
+    else if (!output->error &&
+             !write_all(output->fd, output->pending.bytes, output->pending.length))
         output->error = errno;
     output->ends_mid_line = output->pending.bytes[output->pending.length - 1] != '\n';
     output->pending.length = 0;
@@ -155,8 +196,7 @@ void output_aside(Output *output, const char *bytes, size_t length)
         return;
     }
     output_flush(output);
-    output_make_room(output);
-    write_all(STDERR_FILENO, bytes, length);
+    output_remark(output, bytes, length);
 }
 
 void output_end_record(Output *output)
@@ -167,6 +207,8 @@ void output_end_record(Output *output)
 
 void output_end_turn(Output *output)
 {
+    if (output->writer && !output->error)
+        output->error = writer_error(output->writer);
     if (output->not_shown)
         start_second(output);
     if (output->buffering != BUFFER_FULL)
@@ -183,6 +225,7 @@ void output_finish(Output *output)
 
 void output_close(Output *output)
 {
+    output_end_background(output);
     output_flush(output);
     text_free(&output->banner);
     text_free(&output->pending);

@@ -64,6 +64,8 @@ struct Output {
     Text banner; // people start their work when they see it, so it waits until the probes are live
     Text stacks; // what a flame graph is drawn from at the end
     size_t errors_printed;
+    struct Writer *writer; // while probes are live, for what can keep sonde waiting:
+    bool output_can_stall, errors_can_stall; // anything but a regular file
 
     // On a terminal, lines come no faster than they can be read.
     bool limits_everything; // not just default lines
@@ -83,6 +85,13 @@ void output_map(Output *output, Arena *arena, MapView *view);
 void output_loss(Output *output, const Loss *loss);
 // Writes to standard error, after what is pending.
 void output_aside(Output *output, const char *bytes, size_t length);
+// The same, but at once.
+void output_remark(Output *output, const char *bytes, size_t length);
+// From the first of these to the second, nothing waits for a reader. The second waits for all.
+void output_begin_background(Output *output);
+void output_end_background(Output *output);
+// Whether little enough is waiting for the reader that more may be added.
+bool output_has_room(const Output *output);
 void output_make_room(Output *output);
 void output_flush(Output *output);
 // Flushes as the buffering says: after each record, and after each batch of them.

@@ -5,6 +5,7 @@
 #include "base/config.h"
 #include "base/format.h"
 #include "base/names.h"
+#include "bpf/table.h"
 #include "probes/probe.h"
 #include "system/perf.h"
 
@@ -12,6 +13,7 @@
 #define STORAGE_SYMBOL "storage."
 #define DATA_SYMBOL "data."
 #define COOKIE_SYMBOL "site.cookie"
+#define TABLE_SYMBOL "table_" // then an operation, a dot, and the index of a TableCode
 #define GUARD_BEGIN "bpf_preempt_disable"
 #define GUARD_END "bpf_preempt_enable"
 
@@ -35,7 +37,7 @@ typedef struct {
     uint64_t live; // set after the last attach, so that all probes start and stop together
     uint64_t start_time, child, exit_request;
     uint64_t zero, padding[3];
-    uint64_t reader_asleep, events, more_padding[6];
+    uint64_t reader_asleep, events, snapshots, more_padding[5];
     uint64_t counters[];
 } State;
 
@@ -53,43 +55,52 @@ typedef struct {
     uint64_t module_loads, module_epoch, module_was_freed;
 } MachineState;
 
-// A print and clear that was put off, because too many waited.
-typedef struct {
-    uint64_t is_due, top, divisor;
-} OwedPrint;
+// How a map is stored. The class follows from what the script does with it.
+typedef enum {
+    // One slot, or one for each CPU, for a map with no key that is never cleared while probes run.
+    // Nothing moves, and its value is one word, an aggregation, or written only by `begin` and
+    // `end`.
+    MAP_CELL,
+    // A table (bpf/table.h) that only grows. An entry is its key's for good, so nobody holds one.
+    MAP_LASTING,
+    // A table whose entries are deleted, cleared, evicted or given new boxes, and then used again.
+    MAP_RECYCLING,
+} MapClass;
 
-// The start of a map's cells. After it come `slots` slots for each CPU, or one slot for all, and
-// then the shared slots.
+// The two storages that maps live in: an array of one value, and a hash of pages by number.
 typedef struct {
-    uint64_t generation; // `clear` starts a new one; each key begins with its own
-    uint64_t reaped;     // the runtime has removed all generations before this
-    uint64_t spilled;    // there are keys in the overflow
-    OwedPrint owed;
-    uint64_t padding[2];
-    uint64_t counts[8]; // of keys, by generation
-} MapHeader;
+    int cells, pages;
+    uint32_t page_bytes;
+} Heap;
 
-// A slot's first word.
+// A copy of bpf/table.c, for all the tables that have these in common.
+typedef struct {
+    Heap heap;
+    uint32_t traits, key_words;
+} TableCode;
+
+// The first word of a cell's slot, or a tally's (codegen/tallies.c).
 enum { SLOT_EMPTY, SLOT_FULL, SLOT_CLAIMED };
 
-// A shared slot holds each word of its key XORed with this, so that 0 can mean "not yet written".
-#define SHARED_KEY_MASK 0x5bd1e9955bd1e995
-
-// How one @map is stored. docs/architecture.md has the reasons.
 typedef struct {
     const char *name;
     const Type *key, *value;
     Strings key_names;
-    int cells, reserve, overflow; // storages
-    // A slot is a word that says it is in use, the hash key, and the value.
-    uint32_t slots, slot_size, cpu_stride; // `cpu_stride` is 0 if the CPUs share a slot
-    uint32_t shared_slots, shared_offset; // where keys live if there is room, instead of the hashes
-    uint32_t hash_key_size, value_size, entry_size;
-    uint64_t capacity;
-    bool has_generations, is_counted, is_observed;
-    bool avoids_reserve; // once there are keys in the overflow
-    bool is_additive;    // nothing is assigned to it, so the values of two keys can be added up
-    bool has_digest;     // the hash key is a digest, and the key itself follows the value
+    MapClass class;
+    uint32_t traits, key_words, value_size;
+    size_t code;
+    int loss_counters[LOSS_KINDS];
+
+    Heap heap;
+    MapHeader *header;                 // as it is to begin with
+    uint32_t header_offset, end;       // of its part of the cells
+    uint32_t key_offset, value_offset; // in an entry
+    uint32_t first_slot, slots, slot_size;
+    uint32_t cpu_stride; // 0 if the CPUs share the slots
+
+    bool has_digest;         // the table's key is a digest, and the key itself follows the value
+    bool is_additive;        // nothing is assigned to it, so two of its values can be added up
+    bool prints_every_clear; // so a generation that ends unprinted was meant to be printed
 } MapPlan;
 
 typedef struct {
@@ -100,7 +111,7 @@ typedef struct {
 } RecordField;
 
 typedef struct {
-    uint32_t action, cpu;
+    uint64_t action;
 } RecordHeader;
 
 // What the runtime does with one kind of record.
@@ -113,13 +124,20 @@ typedef struct {
     const char *text;
     const MapPlan *map;
     unsigned flags;
+    int loss_counter; // of the records that the output had no room for
 } Action;
 
-// The fields of a default line's record, and of one about a whole map.
+// The fields of a default line's record, of one that prints a map, and of a snapshot's row.
 enum { EVENT_TIME, EVENT_PID, EVENT_TID, EVENT_NAME, EVENT_FAULTS, EVENT_COMM, EVENT_FETCHES };
-enum { MAP_GENERATION, MAP_TOP, MAP_DIVISOR, MAP_FIELDS };
+enum { MAP_SUBJECT, MAP_TOP, MAP_DIVISOR, MAP_FIELDS };
+enum { ROW_SNAPSHOT, ROW_VALUE, ROW_KEY };
 
-enum { PRINT_SNAPSHOT = 1, PRINT_THEN_CLEAR = 2, PRINT_THEN_ZERO = 4, PRINT_BEFORE_CLEAR = 8 };
+typedef enum {
+    PRINT_LATER,        // a generation, as it is when the runtime gets to it
+    PRINT_BEFORE_CLEAR, // the same, once the clause has had time to end it
+    PRINT_ENDED,        // a generation that the print itself has ended
+    PRINT_SNAPSHOT,     // the rows that were sent before
+} PrintKind;
 
 // Something that can go wrong while a probe runs. The state counts how often it did.
 typedef struct {
@@ -138,8 +156,9 @@ typedef struct {
     size_t clause;
     Span span, whole; // of the clause's probes, and of all of it
     bool uses_cookie, uses_scratch;
-    int hit_counter; // or -1
-    int run_counter; // a storage, in a program that a perf event runs
+    int hit_counter;             // or -1
+    int run_counter;             // a storage, in a program that a perf event runs
+    VEC(const MapPlan *) frozen; // for each run of a timer's clause (codegen/frozen.c)
 } Unit;
 
 typedef struct {
@@ -161,6 +180,7 @@ typedef struct {
     VEC(ReadyFunction) ready;
     VEC(Storage) storages;
     VEC(MapPlan *) maps;
+    VEC(TableCode) table_codes;
     VEC(Action *) actions;
     VEC(Counter) counters;
     VEC(Unit) units, watchers;

@@ -11,7 +11,7 @@
 static int deliver(void *context, void *record, size_t size)
 {
     Run *run = context;
-    uint32_t index = ((const RecordHeader *)record)->action;
+    uint64_t index = ((const RecordHeader *)record)->action;
     if (index < run->program->actions.count && size >= run->program->actions.at[index]->fixed_size)
         run->handlers[index](&(Delivery){run, run->program->actions.at[index], record, size});
     return --run->budget && !run->session->output.error ? 0 : -EAGAIN;
@@ -113,6 +113,7 @@ void run_start(Run *run)
     run->state->live = true;
     EACH (loaded, run->loaded)
         run->is_live |= fires_while_live(loaded->unit->mechanism->trigger);
+    session_note_writers(run->session);
     timers_start(run);
     run_fire(run, TRIGGER_ITERATOR, 0);
 }
@@ -131,6 +132,8 @@ void run_stop(Run *run)
     if ((run->attacher.links.count || run->attacher.samplers.count) && has_results)
         session_barrier(run->session);
     run->is_live = false;
+    session_note_writers(run->session);
+    output_end_background(&run->session->output);
     run_consume(run, SIZE_MAX);
     if (run->session->skipped_commands)
         diag_warning(run->session->diagnostics, NOWHERE,
@@ -152,11 +155,14 @@ void run_close(Run *run)
 {
     Session *session = run->session;
     timers_stop(run);
+    stopper_end(run);
     Progress *progress = progress_begin("Detaching");
     sampling_end(&run->attacher, -1);
     close_links(run->attacher.links.at, run->attacher.links.count);
     progress_end(progress);
-    text_free(&run->rows);
+    EACH (snapshot, run->snapshots)
+        arena_free(snapshot->arena);
+
     size_t kept = 0;
     EACH (each, session->runs)
         if (*each != run)

@@ -79,17 +79,38 @@ void session_read_signals(Session *session)
     }
 }
 
+const Barrier *session_make_barrier(Session *session)
+{
+    Barrier *barrier = &session->barrier;
+    if (barrier->outer)
+        return barrier;
+
+    barrier->inner = bpf_map_create(BPF_MAP_TYPE_ARRAY, "barrier", 4, 4, 1, NULL);
+    LIBBPF_OPTS(bpf_map_create_opts, options, .inner_map_fd = barrier->inner);
+    barrier->outer = bpf_map_create(BPF_MAP_TYPE_ARRAY_OF_MAPS, "barrier", 4, 4, 1, &options);
+    arena_defer_close(session->arena, barrier->inner);
+    arena_defer_close(session->arena, barrier->outer);
+    return barrier;
+}
+
 // Updating a map of maps waits for every running BPF program.
+void barrier_wait(const Barrier *barrier)
+{
+    bpf_map_update_elem(barrier->outer, &(uint32_t){0}, &barrier->inner, BPF_ANY);
+}
+
 void session_barrier(Session *session)
 {
-    if (!session->barrier) {
-        session->barrier_inner = bpf_map_create(BPF_MAP_TYPE_ARRAY, "barrier", 4, 4, 1, NULL);
-        LIBBPF_OPTS(bpf_map_create_opts, options, .inner_map_fd = session->barrier_inner);
-        session->barrier = bpf_map_create(BPF_MAP_TYPE_ARRAY_OF_MAPS, "barrier", 4, 4, 1, &options);
-        arena_defer_close(session->arena, session->barrier_inner);
-        arena_defer_close(session->arena, session->barrier);
-    }
-    bpf_map_update_elem(session->barrier, &(uint32_t){0}, &session->barrier_inner, BPF_ANY);
+    barrier_wait(session_make_barrier(session));
+}
+
+void session_note_writers(Session *session)
+{
+    bool any_live = false;
+    EACH (run, session->runs)
+        any_live |= (*run)->is_live;
+    EACH (store, session->maps)
+        (*store)->is_written = any_live;
 }
 
 static bool consume(Session *session, size_t most)
@@ -117,8 +138,10 @@ static void finish_turn(Session *session)
     EACH (run, session->runs)
         report_new_losses(*run);
     if (session->diagnostics->list.count) {
-        output_make_room(&session->output);
-        diag_flush(session->diagnostics, session->style);
+        Text text = {0};
+        diag_take(session->diagnostics, session->style, &text);
+        output_remark(&session->output, text.bytes, text.length);
+        text_free(&text);
     }
     session->stopping |= session->output.error != 0;
 }
@@ -172,9 +195,13 @@ bool session_wait(Session *session, int extra)
     metrics_serve(session);
     session->stopping |= waits[PROCESS].revents || waits[CHILD].revents;
     finish_turn(session);
-    if (!session->stopping)
-        sweep_when_due(session, now);
-    if (!session->stopping && session->watches_modules)
+    if (session->stopping)
+        return waits[EXTRA].revents;
+
+    EACH (store, session->maps)
+        map_clean_tallies(session, *store, now);
+    sweep_when_due(session, now);
+    if (session->watches_modules)
         kernel_symbols_update(session->output.renderer.symbolizer->kernel);
     return waits[EXTRA].revents;
 }
@@ -216,11 +243,9 @@ void session_print_maps(Session *session, bool all)
 {
     SORT(session->maps, by_name);
     EACH (store, session->maps) {
-        OwedPrint owed = (*store)->header->owed;
+        map_print_backlog(session, *store);
         if (all && *(*store)->plan.name == '@')
             session_print_map(session, *store, 0, 0);
-        else if (owed.is_due)
-            session_print_map(session, *store, owed.top, owed.divisor);
     }
     report_read_errors(session);
 }

@@ -18,9 +18,18 @@ typedef struct {
     int runs; // the map that counts them, if a perf event runs it
     size_t first_link, link_count;
     uint64_t misses_at_start, misses;
+    uint64_t missed_ticks; // of a timer
     bool has_uncounted_misses;
     bool miss_reported, is_detached;
+    bool is_chained; // the program is an earlier unit's, which attaches it
 } Loaded;
+
+// The rows that a clause has sent for one print.
+typedef struct {
+    uint64_t number;
+    Arena *arena;
+    MapView view;
+} SentRows;
 
 typedef struct {
     Session *session;
@@ -34,12 +43,14 @@ typedef struct {
     Attacher attacher;
     size_t refused, left_out; // sites: all, and those that a wildcard matched
     const char *first_refusal;
-    uint64_t *reported; // of each counter
-    size_t budget;      // records left in this turn
-    Text rows;          // of snapshots that have not been printed yet
+    uint64_t *reported;   // of each counter
+    size_t budget;        // records left in this turn
+    VEC(MapStore *) maps; // one for each of the program's
+    VEC(SentRows) snapshots;
     uint64_t last_miss_check;
     bool is_live, is_ending;
     struct Timers *timers;
+    struct Stopper *stopper;
     void *owner;
 } Run;
 
@@ -53,6 +64,10 @@ typedef struct {
     void *memory; // NULL unless it can be mapped
 } SessionStorage;
 
+typedef struct {
+    int outer, inner;
+} Barrier;
+
 struct Session {
     Arena *arena;
     System *system;
@@ -63,7 +78,8 @@ struct Session {
     VEC(MapStore *) maps;
     Child child;
     pid_t pid; // from -p
-    int pidfd, signals, barrier, barrier_inner, stop_signal;
+    int pidfd, signals, stop_signal;
+    Barrier barrier;
     bool follows; // so the probes cannot be bound to the one process
     bool quiet, verbose, shows_verifier, shows_stats;
     bool stopping;                   // because of a signal, or because the process has ended
@@ -89,6 +105,11 @@ void session_drain(Session *session);
 void session_read_signals(Session *session);
 // Returns when every program that was running has finished.
 void session_barrier(Session *session);
+// The same, for another thread.
+const Barrier *session_make_barrier(Session *session);
+void barrier_wait(const Barrier *barrier);
+// Tells the maps that a run has started or stopped.
+void session_note_writers(Session *session);
 MapStore *session_find_map(const Session *session, const char *name);
 void session_drop_map(Session *session, MapStore *store);
 void session_print_map(Session *session, MapStore *store, uint64_t top, uint64_t divisor);
@@ -148,7 +169,32 @@ typedef struct Delivery {
 
 bool bind_handlers(Run *run);
 
+// map_prints.c
+typedef struct {
+    MapStore *store;
+    PrintKind kind;
+    uint64_t subject, top, divisor;
+    bool has_room; // in the output
+} MapPrint;
+
+void map_print(Run *run, const MapPrint *print);
+// Once the probes have stopped, prints whatever was cleared and has not been shown.
+void map_print_backlog(Session *session, MapStore *store);
+void map_clean_tallies(Session *session, MapStore *store, uint64_t now);
+
+// snapshots.c
+void snapshot_add_row(const Delivery *delivery, uint64_t number, const Argument *fields);
+// The caller frees its arena.
+SentRows snapshot_take(Run *run, uint64_t number);
+
+// stopper.c
+// `deadline` is by CLOCK_MONOTONIC, or 0.
+bool stopper_start(Run *run, uint64_t deadline);
+void stopper_end(Run *run);
+
 // losses.c
+// Moves what the maps have counted into the run's counters.
+void collect_map_losses(Run *run);
 void note_miss_baseline(Run *run);
 void note_final_misses(Run *run);
 void report_new_losses(Run *run);

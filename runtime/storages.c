@@ -132,22 +132,25 @@ static bool adopt_from_session(Run *run, int index)
     return true;
 }
 
-static MapStore *create_store(Run *run, const MapPlan *plan)
+// The first map of a heap owns it. Maps that share one are dropped together.
+static MapStore *create_store(Run *run, const MapPlan *plan, char **views)
 {
     Arena *arena = arena_new();
-    MapStore *store = NEW(arena, MapStore, .arena = arena, .plan = *plan,
-                          .cpus = system_cpus(run->session->system));
-    if (create_owned(run, arena, plan->cells) && create_owned(run, arena, plan->reserve) &&
-        create_owned(run, arena, plan->overflow))
-        store->header = map_memory(run, arena, run->storages[plan->cells],
-                                   run->program->storages.at[plan->cells].value_size);
-    if (!store->header) {
+    const Heap *heap = &plan->heap;
+    if (!views[heap->cells] && create_owned(run, arena, heap->cells))
+        views[heap->cells] = map_memory(run, arena, run->storages[heap->cells],
+                                        run->program->storages.at[heap->cells].value_size);
+    if (!views[heap->cells] || !create_owned(run, arena, heap->pages)) {
         arena_free(arena);
         return NULL;
     }
-    store->cells = run->storages[plan->cells];
-    store->reserve = plan->reserve == NO_STORAGE ? -1 : run->storages[plan->reserve];
-    store->overflow = plan->overflow == NO_STORAGE ? -1 : run->storages[plan->overflow];
+
+    MapStore *store =
+        NEW(arena, MapStore, .arena = arena, .plan = *plan, .cells = run->storages[heap->cells],
+            .pages = heap->pages == NO_STORAGE ? -1 : run->storages[heap->pages],
+            .cpus = system_cpus(run->session->system), .memory = views[heap->cells],
+            .header = (MapHeader *)(views[heap->cells] + plan->header_offset));
+    *store->header = *plan->header;
     PUSH(run->session->arena, run->session->maps, store);
     return store;
 }
@@ -156,17 +159,21 @@ bool create_storages(Run *run)
 {
     const Program *program = run->program;
     run->storages = arena_alloc(run->arena, program->storages.count * sizeof(int));
+    char **views = (char **)arena_alloc(run->arena, program->storages.count * sizeof(char *));
     EACH (each, program->maps) {
         const MapPlan *plan = *each;
-        const MapStore *store = session_find_map(run->session, plan->name);
-        if (!store && !(store = create_store(run, plan)))
+        MapStore *store = session_find_map(run->session, plan->name);
+        if (!store)
+            store = create_store(run, plan, views);
+        if (!store)
             return false;
-        run->storages[plan->cells] = store->cells;
-        if (plan->reserve != NO_STORAGE)
-            run->storages[plan->reserve] = store->reserve;
-        if (plan->overflow != NO_STORAGE)
-            run->storages[plan->overflow] = store->overflow;
+
+        PUSH(run->arena, run->maps, store);
+        run->storages[plan->heap.cells] = store->cells;
+        if (plan->heap.pages != NO_STORAGE)
+            run->storages[plan->heap.pages] = store->pages;
     }
+
     for (int i = 0; i < (int)program->storages.count; i++) {
         const Storage *storage = &program->storages.at[i];
         if (storage->is_of_session && !adopt_from_session(run, i))

@@ -4,11 +4,10 @@
 JOBS := -j$(shell nproc)
 SUBMAKE := $(MAKE) --no-print-directory -s $(JOBS)
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
-BPF_FLAGS = -target bpf -O2 -g -iquote . -Icli -idirafter /usr/include/$(shell $(CC) -dumpmachine)
-COMPILE_BPF = $(CLANG) $(BPF_FLAGS) -c
-C_FILES := $(wildcard $(FOLDERS:=/*.[ch]) tests/*/*.c bench/*.[ch] examples/*.c)
+COMPILE_BPF = $(CLANG) $(BPF_FLAGS) -Icli -g -c
+C_FILES := $(wildcard $(FOLDERS:=/*.[ch]) bpf/*.[ch] tests/*/*.c bench/*.[ch] examples/*.c)
 CXX_FILES := $(wildcard tests/*/*.cc)
-BPF_FILES := $(wildcard tests/bpf/*.c bench/*.bpf.c examples/*.c)
+BPF_FILES := $(wildcard bpf/*.c tests/bpf/*.c bench/*.bpf.c examples/*.c)
 # A BPF program's parameters are fixed, and it gets addresses as numbers.
 BPF_CHECKS := -misc-unused-parameters,-performance-no-int-to-ptr
 TIDY_FILES := $(filter-out $(BPF_FILES),$(filter %.c,$(C_FILES)))
@@ -88,7 +87,7 @@ lint-installed:
 	mypy --strict --cache-dir $(BUILD)/mypy --no-error-summary bench
 	tsc --noEmit --strict --allowJs --checkJs --target es2020 --lib es2022,dom,dom.iterable \
 		--typeRoots runtime runtime/flamegraph.js runtime/flamegraph.d.ts
-	$(LLVM_BIN)/clang-tidy --quiet --checks=$(BPF_CHECKS) $(BPF_FILES) -- $(BPF_FLAGS) -fno-caret-diagnostics
+	$(LLVM_BIN)/clang-tidy --quiet --checks=$(BPF_CHECKS) $(BPF_FILES) -- $(BPF_FLAGS) -Icli -fno-caret-diagnostics
 	echo $(TIDY_FILES) | xargs -n 1 -P $(shell nproc) sh -c \
 		'$(LLVM_BIN)/clang-tidy --quiet "$$@" -- $(subst ",\",$(subst ',,$(PREPROCESS))) -fno-caret-diagnostics' sh
 

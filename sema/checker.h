@@ -190,6 +190,8 @@ const Type *readable_type(Checker *checker, Map *map, Span span);
 
 // map_uses.c
 void settle_map_uses(Checker *checker, Instance *instance);
+// Once the uses of all clauses are settled.
+void settle_frozen_maps(Checker *checker, Instance *instance);
 
 // statements.c
 Expr *check_block(Checker *checker, const Node *node, bool discarded);

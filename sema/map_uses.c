@@ -32,7 +32,9 @@ static void *record_for(Checker *checker, Table *table, const void *first, const
     return *place;
 }
 
-static void settle_print(Checker *checker, const MapUse *print, const MapUse *next, unsigned later)
+// `all` is what the whole clause does to the map, which its next run would do after this print.
+static void settle_print(Checker *checker, const MapUse *print, const MapUse *next, unsigned later,
+                         unsigned all)
 {
     Expr *call = print->expr;
     const Map *map = print->map;
@@ -44,12 +46,26 @@ static void settle_print(Checker *checker, const MapUse *print, const MapUse *ne
         call->absorbs = next->use;
         call->variable = next->expr->variable = hidden_variable(checker, &type_bool);
         call->variable->is_flag = true;
-    } else {
-        bool is_one_value = !map->is_keyed && map->value && map->value->kind != TY_AGGREGATE;
-        call->needs_snapshot =
-            later & (USE_WRITE | USE_DELETE) ||
-            (is_one_value && !runs_alone(checker->instance) && !call->precedes_clear);
+        next->expr->is_always_printed = next->branch == print->branch;
+        return;
     }
+
+    bool runs_again = !runs_alone(checker->instance);
+    bool is_one_value = !map->is_keyed && map->value && map->value->kind != TY_AGGREGATE;
+    call->needs_snapshot = (runs_again ? all : later) & (USE_WRITE | USE_DELETE) ||
+                           (is_one_value && runs_again && !call->precedes_clear);
+}
+
+// Only the last use of all can clear a map without a new generation to go on in.
+static void settle_clear(const Instance *instance, const MapUse *clear, unsigned later)
+{
+    Map *map = clear->map;
+    Trigger trigger = instance->sites.at[0]->mechanism->trigger;
+    bool is_last =
+        trigger == TRIGGER_END && clear->use == USE_CLEAR && !(later & ~(USE_PRINT | USE_CLEAR));
+    map->needs_generations |= !is_last;
+    map->is_cleared_at_end |= is_last;
+    map->is_cleared_by_events |= trigger == TRIGGER_EVENT || clear->branch->outermost_loop;
 }
 
 static void count_keys(Checker *checker, const MapUse *write)
@@ -78,30 +94,97 @@ static void note_writer(const Instance *instance, Map *map)
     map->last_writer = instance;
 }
 
+static unsigned *uses_within(Checker *checker, Table *scopes, const Map *map, const void *scope)
+{
+    return record_for(checker, scopes, map, scope, sizeof(unsigned));
+}
+
 void settle_map_uses(Checker *checker, Instance *instance)
 {
-    Table futures = {0}, loops = {0};
+    Table futures = {0}, scopes = {0};
+    const MapUse *end = instance->uses + instance->use_count;
+    Trigger trigger = instance->sites.at[0]->mechanism->trigger;
     checker->instance = instance;
-    for (const MapUse *use = instance->uses; use < instance->uses + instance->use_count; use++)
-        *(unsigned *)record_for(checker, &loops, use->map, use->branch->outermost_loop,
-                                sizeof(unsigned)) |= use->use;
+
+    for (const MapUse *use = instance->uses; use < end; use++) {
+        *uses_within(checker, &scopes, use->map, use->branch->outermost_loop) |= use->use;
+        *uses_within(checker, &scopes, use->map, instance) |= use->use;
+        use->map->needs_generations |= trigger == TRIGGER_END && use->map->is_cleared_at_end;
+    }
+
     for (size_t i = instance->use_count; i--;) {
         const MapUse *use = &instance->uses[i];
         Future *future = record_for(checker, &futures, use->map, NULL, sizeof *future);
         unsigned later = future->later;
         if (use->branch->outermost_loop)
-            later |= *(unsigned *)record_for(checker, &loops, use->map, use->branch->outermost_loop,
-                                             sizeof(unsigned));
+            later |= *uses_within(checker, &scopes, use->map, use->branch->outermost_loop);
+
         if (use->use == USE_PRINT)
-            settle_print(checker, use, future->next, later);
+            settle_print(checker, use, future->next, later,
+                         *uses_within(checker, &scopes, use->map, instance));
         if (use->use & (USE_CLEAR | USE_ZERO))
-            use->map->needs_generations |=
-                !runs_alone(checker->instance) || later & (USE_WRITE | USE_READ);
+            settle_clear(instance, use, later);
         if (use->use & USE_WRITE && use->expr->kind == E_ELEMENT)
             count_keys(checker, use);
         if (use->use & USE_WRITE)
-            note_writer(checker->instance, use->map);
-        use->map->uses |= use->use | (use->expr->needs_snapshot ? USE_READ | USE_WALK : 0);
-        *future = (Future){use, future->later | use->use};
+            note_writer(instance, use->map);
+
+        unsigned all = use->use | (use->expr->needs_snapshot ? USE_READ | USE_WALK : 0);
+        use->map->uses |= all;
+        if (trigger == TRIGGER_EVENT)
+            use->map->event_uses |= all;
+        *future = (Future){.next = use, .later = future->later | use->use};
+    }
+
+    for (const MapUse *use = instance->uses; use < end; use++)
+        if (use->use & (USE_CLEAR | USE_ZERO) && !use->expr->is_always_printed)
+            use->map->is_cleared_unprinted |= !runs_alone(instance);
+}
+
+typedef enum { PASSES, REACHES, MAY_LEAVE } Path;
+
+static Path path_to(const Expr *expr, const Expr *goal)
+{
+    if (expr == goal)
+        return REACHES;
+
+    EACH (each, expr->operands) {
+        Path path = *each ? path_to(*each, goal) : PASSES;
+        if (path != PASSES)
+            return path;
+    }
+    bool exits = expr->kind == E_CALL && same(expr->builtin->name, "exit");
+    return exits || expr->kind == E_RETURN ? MAY_LEAVE : PASSES;
+}
+
+// Events must not notice that the map was empty for a moment.
+static bool can_add_back(const Map *map)
+{
+    enum { MOST_BYTES = 16 << 10 };
+    return map->value && !map->is_overwritten && map->value->max_words != CANNOT_MERGE &&
+           map->value->size <= MOST_BYTES && !(map->event_uses & ~(USE_WRITE | USE_UPDATE));
+}
+
+void settle_frozen_maps(Checker *checker, Instance *instance)
+{
+    enum { READ = 1, SETTLED };
+    if (instance->sites.at[0]->mechanism->trigger != TRIGGER_TIMER)
+        return;
+
+    Table progress = {0};
+    for (const MapUse *use = instance->uses; use < instance->uses + instance->use_count; use++) {
+        unsigned *stage = uses_within(checker, &progress, use->map, NULL);
+        if (!*stage && (use->use & USE_READ || use->expr->needs_snapshot))
+            *stage = READ;
+        if (*stage != READ || !(use->use & (USE_CLEAR | USE_ZERO)))
+            continue;
+
+        *stage = SETTLED;
+        bool is_certain = !instance->predicate && !use->branch->outer &&
+                          path_to(instance->action, use->expr) == REACHES;
+        if (!(use->map->event_uses & USE_WRITE) || !(is_certain || can_add_back(use->map)))
+            continue;
+        PUSH(checker->arena, instance->frozen, {.map = use->map, .is_always_cleared = is_certain});
+        use->map->is_cleared_unprinted |= !is_certain;
     }
 }

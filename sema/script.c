@@ -40,11 +40,15 @@ static void settle_maps(Checker *checker)
 {
     const Definitions *definitions = &checker->workspace->definitions;
     EACH (map, definitions->maps) {
-        (*map)->uses = 0;
+        (*map)->uses = (*map)->event_uses = 0;
+        (*map)->is_cleared_at_end = false;
         (*map)->last_writer = NULL;
     }
     EACH (instance, checker->script->instances)
         settle_map_uses(checker, *instance);
+    EACH (instance, checker->script->instances)
+        settle_frozen_maps(checker, *instance);
+
     EACH (each, definitions->maps) {
         Map *map = *each;
         map->plan = NULL;

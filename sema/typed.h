@@ -48,7 +48,10 @@ typedef struct {
     bool evicts;
 
     unsigned uses;
-    bool needs_generations;      // it is cleared while probes may be using it
+    unsigned event_uses;    // by clauses that the kernel fires
+    bool needs_generations; // it is used after it has been cleared
+    bool is_cleared_at_end, is_cleared_by_events;
+    bool is_cleared_unprinted;   // while probes run
     bool has_rival_writers;      // one write to it can interrupt or preempt another
     const Instance *last_writer; // of those that run while probes are live
     uint64_t most_keys;          // UINT64_MAX unless the script itself sets a bound
@@ -106,6 +109,7 @@ struct Expr {
     // For a call that prints a map.
     bool needs_snapshot; // the action goes on to change the map
     bool precedes_clear;
+    bool is_always_printed; // of a clear: a print carries it out whenever it is reached
     Use absorbs; // the clear or zero that it carries out itself; `variable` then tells that call so
 };
 
@@ -123,6 +127,12 @@ typedef struct {
     Show show;
 } Fetch;
 
+// A map that a timer's clause reads and then clears.
+typedef struct {
+    Map *map;
+    bool is_always_cleared;
+} FrozenMap;
+
 // A clause, checked for one layout of arguments. It becomes one BPF program.
 struct Instance {
     const Node *clause;
@@ -136,6 +146,7 @@ struct Instance {
     VEC(const Parameter *) saved; // at entry, for a return probe
     const struct MapUse *uses;    // in the order of the script
     size_t use_count;
+    VEC(FrozenMap) frozen;
     bool has_loops, uses_cookie;
 };
 

@@ -216,7 +216,7 @@ static void open_point(Gen *gen, Cell point, Ref interval, Block give_up)
     ir_goto(gen, ready);
     ir_end(gen, next);
     ir_end_loop(gen, &loop);
-    count_contention(gen, point.key->map, point.key->span);
+    count_contention(gen, point.key->plan);
     LLVMBuildBr(gen->builder, give_up);
     ir_enter(gen, ready);
 }

@@ -1,193 +1,212 @@
-// `print`, `clear` and `zero` of a whole map. `clear` only starts a new generation, which takes
-// effect at once; the runtime prints and removes the old one when every program has left it.
+// `print`, `clear` and `zero` of a whole map.
+//
+// `clear` only starts a new generation, so it takes effect at once, and waits for nobody. A print
+// names a generation for the runtime to read (runtime/map_prints.c), and counts as one of the map's
+// readers until then. Where the map would have changed by then, it sends the rows themselves.
 #include "stdlib/stdlib.h"
 
-// Past these, a print is put off and its contents go into the next.
-enum { MOST_WAITING = 1024, MOST_WAITING_WHEN_LARGE = 2 };
+typedef struct {
+    Ref top, divisor;
+} PrintLimits;
 
-static void carry_key(Gen *gen, Ref key, Ref value UNUSED, const void *data)
+static void change_readers(Gen *gen, const MapPlan *plan, int change)
+{
+    if (plan->traits & TABLE_HAS_GENERATIONS)
+        ir_atomic(gen, LLVMAtomicRMWBinOpAdd, map_header(gen, plan, offsetof(MapHeader, readers)),
+                  word(gen, change));
+}
+
+// Returns the generation that has ended.
+static Ref end_generation(Gen *gen, const Map *map)
+{
+    Ref ended = ir_cell(gen, map_generation(gen, map));
+    Block after = ir_if(gen, ir_not(gen, frozen_is_in_view(gen, map)));
+    Ref generation = map_header(gen, map_plan(gen, map), offsetof(MapHeader, generation));
+    ir_store(gen, ended, 0, ir_atomic(gen, LLVMAtomicRMWBinOpAdd, generation, word(gen, 1)));
+    ir_end(gen, after);
+
+    frozen_thaw(gen, map);
+    return ir_load(gen, ended, 0);
+}
+
+static void carry_key(Gen *gen, const Visited *entry, const void *data)
 {
     const Expr *call = data;
-    Key carried = map_key_from(gen, map_of(call), key, call->span);
-    map_obtain(gen, &carried);
+    Key key = map_key_from(gen, map_of(call), entry->key, call->span);
+    table_release(gen, key.plan, entry->place);
+    table_obtain(gen, &key, 0, word(gen, 0));
 }
 
-// Returns the generation that has just ended.
-static Ref next_generation(Gen *gen, const MapPlan *plan)
+// The caller is a reader. Returns the generation that has ended.
+static Ref clear_or_zero(Gen *gen, const Expr *call, Use use)
 {
-    if (!plan->has_generations)
-        return word(gen, 0);
-    if (plan->is_counted)
-        ir_store(gen, map_count_cell(gen, plan, ir_opn(gen, LLVMAdd, map_generation(gen, plan), 1)),
-                 0, word(gen, 0));
-    return ir_atomic(gen, LLVMAtomicRMWBinOpAdd,
-                     map_header(gen, plan, offsetof(MapHeader, generation)), word(gen, 1));
-}
-
-// After `zero`, the runtime carries the keys over, unless the script itself may look for them
-// first.
-static void carry_keys(Gen *gen, const Expr *call, Ref ended)
-{
-    const MapPlan *plan = map_plan(gen, map_of(call));
-    if (plan->has_generations && plan->is_observed)
+    Ref ended = end_generation(gen, map_of(call));
+    if (use == USE_ZERO)
         gen_each_entry(gen, map_of(call), ended, carry_key, call);
-}
-
-static Action *map_action(Gen *gen, const Expr *call, const char *handler, unsigned flags)
-{
-    Action *action = gen_action(gen, handler, call->span);
-    action->map = map_plan(gen, map_of(call));
-    action->flags = flags;
-    for (int field = 0; field < MAP_FIELDS; field++)
-        record_declare(gen, action, &type_uint64, NULL, NULL);
-    return action;
-}
-
-static void put_map_fields(Gen *gen, const Record *record, Ref generation, const Ref limits[2])
-{
-    ir_store(gen, record->memory, 0,
-             ir_opn(gen, LLVMOr, ir_opn(gen, LLVMShl, gen_cpu(gen), 32), record->action->number));
-    record_put_word(gen, record, MAP_GENERATION, generation);
-    record_put_word(gen, record, MAP_TOP, limits ? limits[0] : word(gen, 0));
-    record_put_word(gen, record, MAP_DIVISOR, limits ? limits[1] : word(gen, 0));
-}
-
-static Ref owed_print(Gen *gen, const MapPlan *plan, size_t offset)
-{
-    return map_header(gen, plan, offsetof(MapHeader, owed) + offset);
-}
-
-// A clause that runs once ends only so many generations, and the reader cannot keep up with it.
-static Ref is_backed_up(Gen *gen, const MapPlan *plan)
-{
-    if (is_begin_or_end(gen->site->mechanism->trigger))
-        return ir_nonzero(gen, word(gen, 0));
-    Ref waiting =
-        ir_op(gen, LLVMSub, map_generation(gen, plan),
-              ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, reaped)), 0, 8));
-    Ref is_large = ir_nonzero(
-        gen, ir_load_shared(gen, map_header(gen, plan, offsetof(MapHeader, spilled)), 0, 8));
-    return ir_is(
-        gen, LLVMIntSGE, waiting,
-        ir_choose(gen, is_large, word(gen, MOST_WAITING_WHEN_LARGE), word(gen, MOST_WAITING)));
-}
-
-static void put_print_off(Gen *gen, const MapPlan *plan, const Ref limits[2], Span span)
-{
-    ir_store(gen, owed_print(gen, plan, offsetof(OwedPrint, top)), 0, limits[0]);
-    ir_store(gen, owed_print(gen, plan, offsetof(OwedPrint, divisor)), 0, limits[1]);
-    ir_store(gen, owed_print(gen, plan, offsetof(OwedPrint, is_due)), 0, word(gen, 1));
-    gen_count(gen, (Counter){"merged_prints", plan->name,
-                             "a print was merged into the next one, because output had fallen "
-                             "behind; nothing was lost",
-                             span});
-}
-
-// The record is reserved first: a generation ends only when it is sure to be printed.
-static void print_and_clear(Gen *gen, const Expr *call, bool zeroes, const Ref limits[2])
-{
-    Record record = record_begin(
-        gen, map_action(gen, call, "print_map", zeroes ? PRINT_THEN_ZERO : PRINT_THEN_CLEAR));
-    const MapPlan *plan = record.action->map;
-    Block put_off = ir_block(gen), done = ir_block(gen);
-    ir_goto_if(gen, is_backed_up(gen, plan), put_off);
-    record.memory = ir_pointer(gen, HELPER(gen, ringbuf_reserve, storage_map(gen, STORAGE_RING),
-                                           record.size, word(gen, 0)));
-    ir_goto_if(gen, ir_not(gen, record.memory), put_off);
-    ir_store(gen, owed_print(gen, plan, offsetof(OwedPrint, is_due)), 0, word(gen, 0));
-    Ref ended = next_generation(gen, plan);
-    put_map_fields(gen, &record, ended, limits);
-    HELPER(gen, ringbuf_submit, record.memory, gen_wakeup_flags(gen));
-    if (zeroes)
-        carry_keys(gen, call, ended);
-    ir_goto(gen, done);
-    ir_end(gen, put_off);
-    put_print_off(gen, plan, limits, call->span);
-    ir_end(gen, done);
-}
-
-// What a print was put off from showing must not be cleared unseen.
-static void print_if_owed(Gen *gen, const Expr *call, bool zeroes, Block done)
-{
-    const MapPlan *plan = map_plan(gen, map_of(call));
-    if (!plan->has_generations || !(map_of(call)->uses & USE_PRINT))
-        return;
-    Ref owed = owed_print(gen, plan, 0);
-    Block after = ir_if(gen, ir_nonzero(gen, ir_load(gen, owed, offsetof(OwedPrint, is_due))));
-    print_and_clear(gen, call, zeroes,
-                    (Ref[]){ir_load(gen, owed, offsetof(OwedPrint, top)),
-                            ir_load(gen, owed, offsetof(OwedPrint, divisor))});
-    ir_goto(gen, done);
-    ir_end(gen, after);
+    return ended;
 }
 
 Value emit_clear(Gen *gen, const Expr *call)
 {
-    bool zeroes = call->builtin->data == USE_ZERO;
-    Ref was_done =
-        call->variable ? variable_address(gen, call->variable) : ir_cell(gen, word(gen, 0));
+    const MapPlan *plan = map_plan(gen, map_of(call));
+    Use use = call->builtin->data;
+    Ref was_done = ir_cell(gen, word(gen, 0));
+    if (call->variable)
+        was_done = variable_address(gen, call->variable);
+
     Block after = ir_if(gen, ir_not(gen, ir_load(gen, was_done, 0)));
-    print_if_owed(gen, call, zeroes, after);
-    Record record = record_begin(
-        gen, map_action(gen, call, "end_generation", zeroes ? PRINT_THEN_ZERO : PRINT_THEN_CLEAR));
-    Ref ended = next_generation(gen, record.action->map);
-    if (zeroes)
-        carry_keys(gen, call, ended);
-    put_map_fields(gen, &record, ended, NULL);
-    record_send(gen, &record);
+    if (use == USE_ZERO)
+        change_readers(gen, plan, 1);
+    clear_or_zero(gen, call, use);
+    if (use == USE_ZERO)
+        change_readers(gen, plan, -1);
     ir_end(gen, after);
+
     ir_store(gen, was_done, 0, word(gen, 0));
     return NO_VALUE;
 }
 
-static void send_row(Gen *gen, Ref key, Ref value, const void *data)
+// `subject` is a generation, or the number that a snapshot's rows carry.
+static Record print_record(Gen *gen, const Expr *call, PrintKind kind, Ref subject,
+                           PrintLimits limits)
 {
-    const Expr *call = data;
-    Action *action = gen_action(gen, "map_row", call->span);
-    const MapPlan *plan = action->map = map_plan(gen, map_of(call));
-    size_t key_size = plan->key ? type_slot_size(plan->key) : 0;
-    record_declare(gen, action, type_array(gen->arena, &type_uint8, plan->value_size + key_size),
-                   NULL, NULL);
+    Action *action = gen_action(gen, "print_map", call->span);
+    action->map = map_plan(gen, map_of(call));
+    action->flags = kind;
+    for (int field = 0; field < MAP_FIELDS; field++)
+        record_declare(gen, action, &type_uint64, NULL, NULL);
+
     Record record = record_begin(gen, action);
-    ir_store_sized(gen, record.memory, offsetof(RecordHeader, cpu), gen_cpu(gen), 4);
-    gen_copy_bytes(gen, ir_at(gen, record.memory, sizeof(RecordHeader)), value, plan->value_size);
-    gen_copy_bytes(gen, ir_at(gen, record.memory, sizeof(RecordHeader) + plan->value_size), key,
-                   key_size);
+    record_put_word(gen, &record, MAP_SUBJECT, subject);
+    record_put_word(gen, &record, MAP_TOP, limits.top);
+    record_put_word(gen, &record, MAP_DIVISOR, limits.divisor);
+    return record;
+}
+
+// If the ring is full, the runtime finds the generation unprinted, and adds it to a later print.
+static void print_and_clear(Gen *gen, const Expr *call, PrintLimits limits)
+{
+    const MapPlan *plan = map_plan(gen, map_of(call));
+    change_readers(gen, plan, 1);
+    Ref ended = clear_or_zero(gen, call, call->absorbs);
+
+    Record record = print_record(gen, call, PRINT_ENDED, ended, limits);
+    record.action->loss_counter = gen_counter(
+        gen, (Counter){.kind = "merged_prints",
+                       .subject = plan->name,
+                       .message = "a print was merged into a later one, because output had fallen "
+                                  "behind",
+                       .span = call->span});
+    Block after = ir_if(gen, plan->prints_every_clear
+                                 ? record_send_counting(gen, &record, record.action->loss_counter)
+                                 : record_send_counting(gen, &record, gen_lost_output(gen)));
+    Ref unsent = map_header(gen, plan, offsetof(MapHeader, unsent));
+    ir_store(gen, unsent, offsetof(UnsentPrints, top), limits.top);
+    ir_store(gen, unsent, offsetof(UnsentPrints, divisor), limits.divisor);
+    ir_atomic(gen, LLVMAtomicRMWBinOpAdd, unsent, word(gen, 1));
+    ir_end(gen, after);
+}
+
+static void print_later(Gen *gen, const Expr *call, PrintLimits limits)
+{
+    const MapPlan *plan = map_plan(gen, map_of(call));
+    change_readers(gen, plan, 1);
+
+    PrintKind kind = call->precedes_clear ? PRINT_BEFORE_CLEAR : PRINT_LATER;
+    Record record = print_record(gen, call, kind, map_generation(gen, map_of(call)), limits);
+    Block after = ir_if(gen, record_send_counting(gen, &record, gen_lost_output(gen)));
+    change_readers(gen, plan, -1);
+    ir_end(gen, after);
+}
+
+typedef struct {
+    const Expr *call;
+    const Home *number;
+} Sending;
+
+static Ref stored_value_room(Gen *gen, const MapPlan *plan)
+{
+    return gen_temporary(gen, type_array(gen->arena, &type_uint8, plan->value_size));
+}
+
+// A tuple's elements are sent one by one, so that only the used part of each is.
+static Fields key_parts(Arena *arena, const Type *key)
+{
+    if (key && key->kind == TY_TUPLE)
+        return key->fields;
+
+    Fields parts = {0};
+    if (key)
+        PUSH(arena, parts, {.type = key});
+    return parts;
+}
+
+static void send_row(Gen *gen, const Sending *snapshot, Ref key, Ref value)
+{
+    Action *action = gen_action(gen, "map_row", snapshot->call->span);
+    const MapPlan *plan = action->map = map_plan(gen, map_of(snapshot->call));
+    record_declare(gen, action, &type_uint64, NULL, NULL);
+    record_declare(gen, action, plan->value, NULL, NULL);
+    Fields parts = key_parts(gen->arena, plan->key);
+    EACH (part, parts)
+        record_declare(gen, action, part->type, NULL, NULL);
+
+    Record record = record_begin(gen, action);
+    record_put_word(gen, &record, ROW_SNAPSHOT,
+                    ir_load(gen, home_address(gen, snapshot->number), 0));
+    record_put_slot(gen, &record, ROW_VALUE, value);
+    EACH (part, parts)
+        record_put_slot(gen, &record, ROW_KEY + (part - parts.at), ir_at(gen, key, part->offset));
     record_send(gen, &record);
 }
 
-static void send_rows(Gen *gen, const Expr *call)
+static void send_entry(Gen *gen, const Visited *entry, const void *data)
+{
+    const Sending *snapshot = data;
+    const Map *map = map_of(snapshot->call);
+    Ref key = gen_temporary(gen, type_array(gen->arena, &type_uint8, type_slot_size(map->key)));
+    Ref value = stored_value_room(gen, map_plan(gen, map));
+    gen_copy(gen, key, entry->key, map->key);
+    map_take_value(gen, map, entry->place, value, map_copy_stored);
+    send_row(gen, snapshot, key, value);
+}
+
+static void print_snapshot(Gen *gen, const Expr *call, PrintLimits limits)
 {
     const Map *map = map_of(call);
+    Sending snapshot = {.call = call, .number = gen_home(gen, 8, false)};
+    Ref number = ir_atomic(gen, LLVMAtomicRMWBinOpAdd, gen_state(gen, offsetof(State, snapshots)),
+                           word(gen, 1));
+    ir_store(gen, home_address(gen, snapshot.number), 0, number);
+
     if (map->key) {
-        gen_each_entry(gen, map, map_generation(gen, map_plan(gen, map)), send_row, call);
-        return;
+        gen_each_entry(gen, map, map_generation(gen, map), send_entry, &snapshot);
+    } else {
+        Key key = map_key(gen, map, NULL, call->span);
+        Ref value = stored_value_room(gen, key.plan);
+        Block after = ir_if(gen, map_read_element(gen, &key, value, map_copy_stored));
+        send_row(gen, &snapshot, NULL, value);
+        ir_end(gen, after);
     }
-    Key key = map_key(gen, map, NULL, call->span);
-    Ref value = map_find(gen, &key);
-    Block after = ir_if(gen, ir_nonzero(gen, value));
-    send_row(gen, value, value, call);
-    ir_end(gen, after);
+
+    Record record = print_record(gen, call, PRINT_SNAPSHOT, number, limits);
+    record_send(gen, &record);
 }
 
 void emit_print_map(Gen *gen, const Expr *call)
 {
-    const MapPlan *plan = map_plan(gen, map_of(call));
-    Ref limits[2];
-    for (size_t i = 0; i < 2; i++)
-        limits[i] =
-            i + 1 < call->operands.count ? gen_word(gen, operand(call, i + 1)) : word(gen, 0);
-    if (call->absorbs && plan->has_generations) {
+    PrintLimits limits = {.top = word(gen, 0), .divisor = word(gen, 0)};
+    if (call->operands.count > 1)
+        limits.top = gen_word(gen, operand(call, 1));
+    if (call->operands.count > 2)
+        limits.divisor = gen_word(gen, operand(call, 2));
+
+    if (call->absorbs && map_plan(gen, map_of(call))->traits & TABLE_HAS_GENERATIONS) {
         ir_store(gen, variable_address(gen, call->variable), 0, word(gen, 1));
-        print_and_clear(gen, call, call->absorbs == USE_ZERO, limits);
-        return;
+        print_and_clear(gen, call, limits);
+    } else if (call->needs_snapshot) {
+        print_snapshot(gen, call, limits);
+    } else {
+        print_later(gen, call, limits);
     }
-    if (call->needs_snapshot)
-        send_rows(gen, call);
-    Record record = record_begin(gen, map_action(gen, call, "print_map",
-                                                 call->needs_snapshot
-                                                     ? PRINT_SNAPSHOT
-                                                     : call->precedes_clear * PRINT_BEFORE_CLEAR));
-    put_map_fields(gen, &record, map_generation(gen, plan), limits);
-    record_send(gen, &record);
 }

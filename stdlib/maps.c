@@ -55,18 +55,17 @@ static Expr *check_find(Checker *checker, Expr *call)
 
 static Value emit_find(Gen *gen, const Expr *call)
 {
+    Ref value = call->operands.count > 2 ? gen_temporary(gen, call->data) : NULL;
     Key key = map_key(gen, map_of(call), key_of(call), call->span);
-    Ref found = map_find(gen, &key), is_there = ir_word(gen, ir_nonzero(gen, found));
-    if (call->operands.count > 2) {
+    Ref is_there = map_read_element(gen, &key, value, map_copy_readable);
+    if (value) {
         const Variable *result = operand(call, 2)->variable;
-        Ref value = gen_temporary(gen, call->data);
-        Block after = ir_if(gen, ir_nonzero(gen, found));
-        map_read_into(gen, value, key.map, found);
+        Block after = ir_if(gen, is_there);
         gen_convert_into(gen, variable_address(gen, result), in_slot(value, call->data),
                          result->type, call->span);
         ir_end(gen, after);
     }
-    return in_register(is_there, &type_bool);
+    return in_register(ir_word(gen, is_there), &type_bool);
 }
 
 static Expr *check_len(Checker *checker, Expr *call)
@@ -79,27 +78,25 @@ static Expr *check_len(Checker *checker, Expr *call)
     return note_use(checker, call, USE_COUNT | USE_READ);
 }
 
-static void count_entry(Gen *gen, Ref key UNUSED, Ref value UNUSED, const void *home)
+static Ref count_keys(Gen *gen, const Map *map)
 {
-    Ref count = home_address(gen, home);
-    ir_store(gen, count, 0, ir_opn(gen, LLVMAdd, ir_load(gen, count, 0), 1));
+    const MapPlan *plan = map_plan(gen, map);
+    Ref generation = ir_wrap(gen, map_generation(gen, map), 32, false);
+    Ref index = ir_opn(gen, LLVMAnd, generation, COUNTED_GENERATIONS - 1);
+    Ref counts = map_header(gen, plan, offsetof(MapHeader, counts));
+    Ref count = ir_load_shared(gen, ir_index(gen, counts, ir_opn(gen, LLVMShl, index, 3)), 0, 8);
+
+    Ref is_current = ir_is(gen, LLVMIntEQ, ir_opn(gen, LLVMLShr, count, 32), generation);
+    return ir_choose(gen, is_current, ir_wrap(gen, count, 32, false), word(gen, 0));
 }
 
 static Value emit_len(Gen *gen, const Expr *call)
 {
-    if (!map_of(call))
-        return in_register(
-            ir_opn(gen, LLVMLShr, ir_load_sized(gen, gen_slot(gen, operand(call, 0)), 0, 4), 3),
-            &type_int64);
-    const MapPlan *plan = map_plan(gen, map_of(call));
-    if (plan->is_counted)
-        return in_register(
-            ir_load_shared(gen, map_count_cell(gen, plan, map_generation(gen, plan)), 0, 8),
-            &type_int64);
-    Home *count = gen_home(gen, 8, false); // an LRU map loses keys unseen
-    ir_store(gen, home_address(gen, count), 0, word(gen, 0));
-    gen_each_entry(gen, map_of(call), map_generation(gen, plan), count_entry, count);
-    return in_register(ir_load(gen, home_address(gen, count), 0), &type_int64);
+    if (map_of(call))
+        return in_register(count_keys(gen, map_of(call)), &type_int64);
+
+    Ref bytes = ir_load_sized(gen, gen_slot(gen, operand(call, 0)), 0, 4);
+    return in_register(ir_opn(gen, LLVMLShr, bytes, 3), &type_int64);
 }
 
 static Expr *check_clear(Checker *checker, Expr *call)

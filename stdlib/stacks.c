@@ -73,6 +73,28 @@ static void move_past_return(Gen *gen, Ref memory, size_t at, size_t register_of
                  gen_as_after_return(gen, register_offset, ir_load(gen, memory, at)));
 }
 
+// Under a multi-kprobe link, Linux 6.17 leaves out the frame of the probed function itself.
+static Ref restore_top_frame(Gen *gen, const Expr *call, Ref frames, Ref bytes)
+{
+    const Mechanism *mechanism = gen->site->mechanism;
+    if (mechanism->attach_type != BPF_TRACE_KPROBE_MULTI || mechanism->is_return)
+        return bytes;
+
+    Ref length = ir_cell(gen, bytes);
+    Ref address = gen_context_word(gen, gen->system->arch->instruction_pointer, 8);
+    Block after = ir_if(gen, ir_isn(gen, LLVMIntSGT, bytes, 0));
+    ir_goto_if(gen, ir_is(gen, LLVMIntEQ, ir_load(gen, frames, 0), address), after);
+
+    Ref rest = word(gen, 0);
+    if (call->type->count > 1)
+        rest = HELPER(gen, get_stack, gen->frame->context, ir_at(gen, frames, 8),
+                      word(gen, 8ULL * (call->type->count - 1)), word(gen, 0));
+    ir_store(gen, frames, 0, address);
+    ir_store(gen, length, 0, ir_opn(gen, LLVMAdd, rest, 8));
+    ir_end(gen, after);
+    return ir_load(gen, length, 0);
+}
+
 static void emit_stack(Gen *gen, Ref destination, const Expr *call)
 {
     bool is_user = call->type->space == SPACE_USER;
@@ -86,6 +108,9 @@ static void emit_stack(Gen *gen, Ref destination, const Expr *call)
     Ref bytes =
         HELPER(gen, get_stack, gen->frame->context, frames, word(gen, 8ULL * call->type->count),
                word(gen, is_user ? BPF_F_USER_STACK : 0));
+    if (!is_user)
+        bytes = restore_top_frame(gen, call, frames, bytes);
+
     Block after = ir_if(gen, ir_isn(gen, LLVMIntSGE, bytes, 0));
     ir_store_sized(gen, destination, offsetof(StackHeader, bytes), bytes, 4);
     count_if_cut(gen, call, bytes);

@@ -155,6 +155,17 @@ static bool has_preempt_guard(System *system)
     return has_kfunc(system, "bpf_preempt_disable");
 }
 
+// Since the verifier knows which global functions can sleep, it lets the others be called.
+static bool has_guarded_calls(System *system)
+{
+    return kernel_offset(system, "struct bpf_subprog_info", "might_sleep") >= 0;
+}
+
+static bool has_private_stacks(System *system)
+{
+    return kernel_offset(system, "struct bpf_prog_aux", "priv_stack_ptr") >= 0;
+}
+
 static bool has_miss_counts(System *system)
 {
     return kernel_offset(system, "struct bpf_link_info", "kprobe_multi.missed") >= 0;
@@ -178,6 +189,8 @@ static const struct {
     [FEATURE_FENTRY] = {"fentry", has_fentry},
     [FEATURE_DIRECT_LOADS] = {"direct_loads", has_direct_loads},
     [FEATURE_PREEMPT_GUARD] = {"preempt_guard", has_preempt_guard},
+    [FEATURE_GUARDED_CALLS] = {"guarded_calls", has_guarded_calls},
+    [FEATURE_PRIVATE_STACKS] = {"private_stacks", has_private_stacks},
     [FEATURE_MISS_COUNTS] = {"miss_counts", has_miss_counts},
     [FEATURE_COUNTER_TIMES] = {"counter_times", has_counter_times},
 };

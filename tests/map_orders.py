@@ -9,12 +9,12 @@ import sys
 sys.dont_write_bytecode = True
 import harness  # noqa: E402
 
-SIZES = [1, 3, 3, 100, 4500]  # the last is past the preallocated keys
+SIZES = [1, 3, 3, 100, 4500]  # the last is past the preallocated entries of a wide key
 PROBES = ["begin", "end", "interval:ms:1", harness.SEEK]
 # How a value is written, and what that does to the old one.
 WRITES = {"= {}": lambda old, new: new, "+= {}": int.__add__, "= sum({})": int.__add__, "= max({})": max}
 # How a key is written, and how it is printed.
-KEYS = {"{}": "{}", "{}, 1": "{},1", '{}, "x", 1, 2': "{},x,1,2"}
+KEYS = {"{}": "{}", "{}, 1": "{},1", '{}, "x", 1, 2': "{},x,1,2", '{}, "x", 1, 2, 3, 4, 5': "{},x,1,2,3,4,5"}
 
 
 def make(seed):

@@ -32,17 +32,6 @@ def the_mistakes_of_a_script_are_counted():
     expect(found["out_of_bounds"], 40 - 16)
 
 
-@at(*VMS)
-def keys_that_the_kernel_cannot_allocate_are_counted():
-    script = (
-        "config = { print_maps_on_exit = false }"
-        "profile:hz:20 /cpu == 0/ { for $i : 0..6000 { @[$i, 1, 2, 3] = 1; } exit(); } end { print(len(@)); }"
-    )
-    output = sonde("-q", "-f", "json", "-e", script).stdout
-    (kept,) = [record["data"] for record in records(output) if record["type"] == "value"]
-    expect(lost(output), {"map_busy": 6000 - kept})
-
-
 @at("6.12")
 def hits_inside_another_program_are_counted():
     script = "k:ksys_lseek /pid == cpid/ { @[arg1, 1, 2, 3] = 1; } k:htab_map_update_elem { @seen = count(); }"

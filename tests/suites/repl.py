@@ -110,7 +110,7 @@ nonsense(
 1)
 macro two() {{ 2 }}
 @m["a"] * two
-interval:s:99 {{ unroll(100) {{ unroll(10) {{ @big = hist(rand); }} }} }}
+interval:s:99 {{ unroll(100) {{ unroll(5) {{ @big = hist(rand); }} }} }}
 interval:s:99 {{ @m["b"] = two; }}
 :drop @m
 :save {folder}/s.bt

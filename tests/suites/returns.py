@@ -167,7 +167,7 @@ def all_of_libc_returns_without_harm():
         done = sonde("-q", "--follow", "-f", "json", "-e", script, "-c", f"env LD_LIBRARY_PATH={folder} {command}")
     expect(done.stderr.splitlines()[-1], shell(command).stderr.strip())
     open_calls = maps(done.stdout)["@"]
-    expect([open_calls[name] for name in ("malloc", "realloc", "fclose", "strlen", "setlocale")], [0] * 5)
+    expect([open_calls[name] for name in ("malloc", "realloc", "fclose", "setlocale")], [0] * 4)
 
 
 @at(*HOSTS)

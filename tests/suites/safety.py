@@ -1,4 +1,5 @@
 """Bad input, hostile text, and ending at any moment."""
+import ctypes
 import os
 import pty
 import random
@@ -10,7 +11,9 @@ import time
 from pathlib import Path
 
 import harness
-from harness import HOSTS, SEEK, VMS, WORKLOAD, at, expect, interrupt, records, running, sonde, trace
+from harness import HOSTS, SEEK, VMS, WORKLOAD, at, expect, interrupt, records, running, sonde, trace, wait_until
+
+SYS_BPF, BPF_PROG_GET_NEXT_ID, BPF_LINK_GET_NEXT_ID = 321, 11, 31
 
 RUDE = b"a\033[1m\"'\n$(x)`\xff"
 
@@ -105,6 +108,14 @@ def traced_text_is_never_shell_syntax():
     expect(os.fsencode(output).strip(), b"<%s>" % RUDE * 3 + b"<a><b>")
 
 
+def kernel_ids(command):
+    attributes, ids = (ctypes.c_uint32 * 3)(), []
+    while ctypes.CDLL(None).syscall(SYS_BPF, command, attributes, ctypes.sizeof(attributes)) == 0:
+        attributes[0] = attributes[1]
+        ids.append(attributes[0])
+    return set(ids)
+
+
 def leftovers():
     children = [
         path
@@ -114,6 +125,8 @@ def leftovers():
     return (
         read_quietly(Path("/sys/kernel/tracing/enabled_functions")),
         children,
+        kernel_ids(BPF_PROG_GET_NEXT_ID),
+        kernel_ids(BPF_LINK_GET_NEXT_ID),
         os.listdir("/sys/fs/bpf"),
         Path("/proc/self/mounts").read_text(),
         Path("/sys/kernel/tracing/kprobe_events").read_text(),
@@ -129,6 +142,11 @@ def read_quietly(path):
 
 @at(*VMS)
 def no_signal_at_any_moment_leaves_anything_behind():
+    with running("-e", "k:vfs_read { }"):
+        during = leftovers()
+    wait_until(lambda: not any(earlier & now for earlier, now in zip(during[2:4], leftovers()[2:4])))
+    assert all(during[2:4]), "the list of programs and links is blind"
+
     before = leftovers()
     for delay, number in [
         (0.1, signal.SIGKILL),
