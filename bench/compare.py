@@ -17,6 +17,7 @@ class Figure:
     megabytes: float = 0
     lost: int = 0
     is_lower_bound: bool = False
+    is_noise: bool = False  # the true figure is somewhere below this one
 
 
 # A figure, or the reason why there is none.

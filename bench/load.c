@@ -1,5 +1,6 @@
 // The workload of the benchmark. An event is a setsockopt() that fails at once, and whose level
 // and value are the key and the string that a script reads.
+#include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -76,20 +77,41 @@ static int by_ratio(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+typedef struct {
+    long keys, events;
+    _Atomic int is_done;
+} Rival;
+
+static void pin(long cpu)
+{
+    cpu_set_t only = {0};
+    CPU_SET(cpu, &only);
+    sched_setaffinity(0, sizeof only, &only);
+}
+
+static void *make_rival_events(void *context)
+{
+    Rival *rival = context;
+    pin(0);
+    for (; !rival->is_done; rival->events++)
+        event(rival->events % rival->keys);
+    return NULL;
+}
+
 // A shared machine changes speed from moment to moment. So each batch of events is set against a
 // batch of a call that nothing traces, and only the quarter with the fastest controls counts.
-static int time_events(long count, long keys)
+static int time_events(long count, long keys, long earlier)
 {
     long batches = count / BATCH, quiet = (batches + 3) / 4;
     // bpftrace's events cost more on the first CPU, where it has opened its perf event.
-    cpu_set_t last = {0};
-    CPU_SET(sysconf(_SC_NPROCESSORS_ONLN) - 1, &last);
-    sched_setaffinity(0, sizeof last, &last);
+    pin(sysconf(_SC_NPROCESSORS_ONLN) - 1);
+    time_batch(0, earlier, keys);
+
     Pair *pairs = calloc(batches, sizeof *pairs);
     if (!pairs)
         return 1;
     for (long i = 0; i < batches; i++)
-        pairs[i] = (Pair){time_batch(i * BATCH, BATCH, keys), time_batch(0, BATCH, 0)};
+        pairs[i] = (Pair){time_batch(earlier + i * BATCH, BATCH, keys), time_batch(0, BATCH, 0)};
     qsort(pairs, batches, sizeof *pairs, by_control);
     qsort(pairs, quiet, sizeof *pairs, by_ratio);
     Pair median = pairs[quiet / 2];
@@ -166,13 +188,30 @@ static int report_peak(char **command)
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
+// Another CPU makes events with the same keys all the while.
+static int time_shared_events(long count, long keys)
+{
+    Rival rival = {.keys = keys};
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, make_rival_events, &rival))
+        return 1;
+
+    int status = time_events(count, keys, 0);
+    rival.is_done = 1;
+    pthread_join(thread, NULL);
+    fprintf(stderr, "load: %ld rival events\n", rival.events);
+    return status;
+}
+
 int main(int argc, char **argv)
 {
     const char *mode = argc > 1 ? argv[1] : "";
     if (strcmp(mode, "events") == 0 && argc == 4 && atol(argv[3]) > 0)
         return make_events(atol(argv[2]), atol(argv[3]));
-    if (strcmp(mode, "timed") == 0 && argc == 4 && atol(argv[2]) >= BATCH && atol(argv[3]) > 0)
-        return time_events(atol(argv[2]), atol(argv[3]));
+    if (strcmp(mode, "timed") == 0 && argc == 5 && atol(argv[2]) >= BATCH && atol(argv[3]) > 0)
+        return time_events(atol(argv[2]), atol(argv[3]), atol(argv[4]));
+    if (strcmp(mode, "shared") == 0 && argc == 4 && atol(argv[2]) >= BATCH && atol(argv[3]) > 0)
+        return time_shared_events(atol(argv[2]), atol(argv[3]));
     if (strcmp(mode, "rare") == 0 && argc == 3)
         return make_rare_events(atol(argv[2]));
     if (strcmp(mode, "sites") == 0)
@@ -185,8 +224,8 @@ int main(int argc, char **argv)
         return announce();
     if (strcmp(mode, "peak") == 0 && argc > 2)
         return report_peak(argv + 2);
-    fputs("usage: load events|timed COUNT KEYS|rare COUNT|sites|stacks|socket|ready|peak "
-          "COMMAND...\n",
+    fputs("usage: load events|shared COUNT KEYS|timed COUNT KEYS EARLIER|rare COUNT|sites|stacks|"
+          "socket|ready|peak COMMAND...\n",
           stderr);
     return 2;
 }

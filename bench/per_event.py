@@ -2,20 +2,20 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from checks import Check, every, lines, total
 from compare import Bench, Figure, Outcomes, Row
 from process import LOAD, Failed, TimedOut, Tool, run
 from table import Goal, comparison, describe, line, verdict
-from whole import EVENT, KERNEL_EVENT, MINE, TASK
+from whole import EVENT, KERNEL_EVENT, MINE, TASK, room_for
 
 KEYS = 1024
 TEXT = "/etc/sonde/bench.conf"
 FLOOR = Tool("floor", LOAD.replace("bench/load", "bench/floor"), 120)
-# Smaller differences between two runs are noise, so no cost is reported as less.
-RESOLUTION_SECONDS = 1e-9
+# The noise is how much the runs of the empty action differ, and at least this.
+LEAST_NOISE_SECONDS = 4e-9
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ class Action:
     check: Check
     ratio: float = 2
     has_floor: bool = False
+    keys: int = KEYS
+    earlier_events: int = 0
+    has_rival: bool = False
+    more_clauses: str = ""
 
 
 EMPTY = Action("empty", "", "", total(0), has_floor=True)
@@ -67,13 +71,23 @@ class Sample:
     control: float
 
 
-def sample(tool: Tool, site: Site, action: Action) -> Sample:
-    workload = f"{LOAD} timed {site.count} {KEYS}"
+def sample(tool: Tool, site: Site, action: Action, is_peer: bool) -> Sample:
+    workload = f"{LOAD} timed {site.count} {action.keys} {action.earlier_events}"
+    if action.has_rival:
+        workload = f"{LOAD} shared {site.count} {action.keys}"
     if tool == FLOOR:
         finished = run(tool, [f"{tool.path}.bpf.o", site.probe.split(":")[0], action.name, *workload.split()])
     else:
-        finished = run(tool, ["-e", f"{site.probe} {MINE} {{ {action.code} }}", "-c", workload])
-    (total(site.count * (action != EMPTY)) if tool == FLOOR else action.check)(finished.output)
+        script = f"{site.probe} {MINE} {{ {action.code} }} {action.more_clauses}"
+        needs_room = is_peer and KEYS < action.keys <= site.count
+        finished = run(tool, ["-e", script, "-c", workload], room_for(action.keys) if needs_room else None)
+
+    if tool == FLOOR:
+        total(site.count * bool(action.code))(finished.output)
+    elif not action.has_rival or not action.code:
+        action.check(finished.output)
+    elif not is_peer:  # bpftrace loses the events between a print and its clear
+        total(site.count + int(finished.reported("rival events")))(finished.output)
     return Sample(finished.reported("controls"), finished.reported("ns") * 1e-9)
 
 
@@ -81,19 +95,22 @@ def added_times(bench: Bench, site: Site, wanted: Sequence[Action]) -> dict[str,
     """What each action adds to the same tool's empty action, and that one's whole time."""
     samples: dict[tuple[str, Tool], list[Sample]] = defaultdict(list)
     results: dict[str, Outcomes] = defaultdict(dict)
-    for _, action, tool in product(range(max(bench.runs, 3)), [EMPTY, *wanted], [*bench.tools, FLOOR]):
+    empty = replace(EMPTY, has_rival=wanted[0].has_rival, has_floor=any(each.has_floor for each in wanted))
+    for _, action, tool in product(range(max(bench.runs, 3)), [empty, *wanted], [*bench.tools, FLOOR]):
         if tool == FLOOR and not action.has_floor:
             continue
         try:
-            samples[action.name, tool].append(sample(tool, site, action))
+            samples[action.name, tool].append(sample(tool, site, action, tool in bench.peers))
         except (Failed, TimedOut) as failure:
             results[action.name][tool] = str(failure) or "timed out"
     control = statistics.median(each.control for taken in samples.values() for each in taken)
     times = {key: statistics.median(each.ratio for each in taken) * control for key, taken in samples.items() if taken}
+    idle = [each.ratio * control for each in samples[EMPTY.name, bench.sonde]] or [0]
+    noise = max(LEAST_NOISE_SECONDS, statistics.median(abs(each - other) for each in idle for other in idle))
     for (name, tool), seconds in times.items():
         added = seconds - (times.get((EMPTY.name, tool), 0) if name != EMPTY.name else 0)
         results[name].setdefault(tool, results[EMPTY.name][tool] if (EMPTY.name, tool) not in times
-                                 else Figure(max(added, RESOLUTION_SECONDS)))
+                                 else Figure(max(added, noise), is_noise=added < noise))
     return results
 
 
@@ -107,7 +124,8 @@ def against_floor(action: Action, outcomes: Outcomes, bench: Bench) -> str:
     peers = [each.seconds for each in (outcomes[tool] for tool in bench.peers) if not isinstance(each, str)]
     has_ratio = action.ratio > 1 and all(seconds >= action.ratio * ours.seconds for seconds in peers)
     goal = ("", "") if has_ratio else ("within 15%", verdict(excess <= 0.15))
-    return line(title, describe(ours), f"floor: {describe(floor)}", f"{excess:+.0%}", *goal)
+    shown = "" if ours.is_noise or floor.is_noise else f"{excess:+.0%}"
+    return line(title, describe(ours), f"floor: {describe(floor)}", shown, *goal)
 
 
 def costs(site: Site, name: str, wanted: Sequence[Action]) -> Row:

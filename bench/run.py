@@ -14,6 +14,7 @@ sys.dont_write_bytecode = True
 import dry_run  # noqa: E402
 import everyday  # noqa: E402
 import live  # noqa: E402
+import long_runs  # noqa: E402
 import per_event  # noqa: E402
 import printing  # noqa: E402
 import unrivalled  # noqa: E402
@@ -23,6 +24,8 @@ from process import LOAD, ROOT, Tool  # noqa: E402
 from table import HEADER  # noqa: E402
 
 TRACEFS = "/sys/kernel/tracing"
+# The possible CPUs of each stage's VM.
+STAGES = {"host": "", "vm": "2", "crowded": "128"}
 
 
 def program(name: str) -> str:
@@ -41,13 +44,16 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--tools", metavar="DIR", type=Path, help="time --dry-run of each .bt script here")
     parser.add_argument("--runs", type=int, help="runs of each tool on each row (5, and 1 in the VM)")
     parser.add_argument("--timeout", metavar="SECONDS", type=float, default=120, help="the limit of one run")
-    parser.add_argument("--stage", choices=["host", "vm"], help=argparse.SUPPRESS)
+    parser.add_argument("--stage", choices=STAGES, help=argparse.SUPPRESS)
     return parser.parse_args()
 
 
 def chosen_rows(options: argparse.Namespace, stage: str) -> list[Row]:
     if stage == "host":
-        rows = whole.START_ROWS + live.ROWS + per_event.ROWS + everyday.ROWS + printing.ROWS + whole.LARGE_ROWS
+        rows = whole.START_ROWS + live.ROWS + per_event.ROWS + everyday.ROWS + long_runs.ROWS
+        rows += printing.ROWS + whole.LARGE_ROWS
+    elif stage == "crowded":
+        rows = long_runs.CROWDED_ROWS
     else:
         rows = whole.VM_ROWS + live.VM_ROWS + per_event.VM_ROWS + unrivalled.VM_ROWS
         rows += [dry_run.row(options.tools)] if options.tools else []
@@ -82,14 +88,14 @@ def launch(stage: str) -> int:
     command = [os.path.abspath(__file__), "--stage", stage, *sys.argv[1:]]
     if stage == "host":
         return subprocess.call(["unshare", "--mount", *command])
-    return subprocess.call([str(ROOT / "scripts/vm"), "-k", "6.12", shlex.join(command)])
+    return subprocess.call([str(ROOT / "scripts/vm"), "-k", "6.12", "-s", STAGES[stage], shlex.join(command)])
 
 
 def main() -> int:
     options = parse_options()
     if options.stage:
         return measure(options)
-    stages = [stage for stage in ("host", "vm") if chosen_rows(options, stage)]
+    stages = [stage for stage in STAGES if chosen_rows(options, stage)]
     if not stages:
         sys.exit("No row matches. docs/performance.md has their names.")
     if not os.path.exists(LOAD):

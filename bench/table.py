@@ -35,6 +35,8 @@ def describe(outcome: Outcome, shows_memory: bool = False) -> str:
         return outcome if outcome.startswith("wrong output") else f"cannot run ({outcome})"
     if outcome.is_lower_bound:
         return f"more than {duration(outcome.seconds)}"
+    if outcome.is_noise:
+        return f"under {duration(outcome.seconds)}"
     memory = f", {outcome.megabytes:.0f} MB" if shows_memory else ""
     return duration(outcome.seconds) + memory + (f", {outcome.lost:,} lost" if outcome.lost else "")
 
@@ -55,6 +57,8 @@ def judge(ours: Outcome, theirs: Figure | None, goal: Goal) -> tuple[str, str]:
         return "", "no peer"
     ratio = theirs.seconds / ours.seconds
     is_met = ratio >= goal.ratio and goal.holds(ours, theirs)
+    if ours.is_noise or theirs.is_noise:
+        return "", "met" if is_met and not theirs.is_noise else "not shown"
     if theirs.is_lower_bound:
         return f"more than {times(ratio)}", "met" if is_met else "not shown"
     return times(ratio), verdict(is_met)

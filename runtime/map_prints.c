@@ -262,6 +262,11 @@ void map_print_backlog(Session *session, MapStore *store)
     show_backlog(session, ended);
 }
 
+bool map_has_backlog(const MapStore *store)
+{
+    return store->ended && store->ended->backlog_arena;
+}
+
 // A tally's slots fill up with ended generations, if no print comes to harvest them.
 void map_clean_tallies(Session *session, MapStore *store, uint64_t now)
 {

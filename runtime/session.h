@@ -180,6 +180,7 @@ typedef struct {
 void map_print(Run *run, const MapPrint *print);
 // Once the probes have stopped, prints whatever was cleared and has not been shown.
 void map_print_backlog(Session *session, MapStore *store);
+bool map_has_backlog(const MapStore *store);
 void map_clean_tallies(Session *session, MapStore *store, uint64_t now);
 
 // snapshots.c

@@ -34,9 +34,13 @@ static void keep_owners_in_map(Spaces *spaces, MapStore *store)
     arena_free(arena);
 }
 
-// A record that still waits in a ring can mention a process too.
-static bool rings_are_drained(const Session *session)
+// A record that still waits in a ring can mention a process too, as can a row that waits to be
+// printed.
+static bool is_all_printed(const Session *session)
 {
+    EACH (store, session->maps)
+        if (map_has_backlog(*store))
+            return false;
     EACH (run, session->runs)
         if (!(*run)->budget)
             return false;
@@ -46,7 +50,7 @@ static bool rings_are_drained(const Session *session)
 void sweep_when_due(Session *session, uint64_t now)
 {
     Spaces *spaces = session->output.renderer.symbolizer->spaces;
-    if (spaces_descriptor(spaces) < 0 || now < session->next_sweep || !rings_are_drained(session))
+    if (spaces_descriptor(spaces) < 0 || now < session->next_sweep || !is_all_printed(session))
         return;
     session->next_sweep = now + SHORTEST_PAUSE;
     if (!spaces_need_sweep(spaces))

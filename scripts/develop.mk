@@ -113,7 +113,7 @@ $(BUILD)/bench/floor.bpf.o: bench/floor.bpf.c bench/floor.h
 
 $(BUILD)/bench/load: bench/load.c
 	@mkdir -p $(@D)
-	$(CC) -D_GNU_SOURCE $(WARNINGS) -O1 -g -fno-omit-frame-pointer -fno-optimize-sibling-calls -o $@ $<
+	$(CC) -D_GNU_SOURCE $(WARNINGS) -O1 -g -fno-omit-frame-pointer -fno-optimize-sibling-calls -pthread -o $@ $<
 
 FUZZ_SECONDS ?= 1200
 fuzz:

@@ -93,7 +93,8 @@ scratch = tempfile.TemporaryDirectory
 
 @contextlib.contextmanager
 def started(command, **options):
-    with subprocess.Popen(shlex.split(command), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options) as process:
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(shlex.split(command), **quiet, **options) as process:
         try:
             yield process
         finally:

@@ -67,7 +67,8 @@ class Generator:
     def integer(self):
         bits, signed = self.random.choice([8, 16, 32, 32, 64, 64]), self.random.random() < 0.5
         prefix = "" if signed else "u"
-        return Type("int", self.spell(f"{prefix}int{bits}_t", f"{prefix or 'i'}{bits}", f"{prefix}int{bits}"), bits, signed)
+        name = self.spell(f"{prefix}int{bits}_t", f"{prefix or 'i'}{bits}", f"{prefix}int{bits}")
+        return Type("int", name, bits, signed)
 
     def scalar(self):
         roll = self.random.random()

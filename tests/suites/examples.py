@@ -44,7 +44,8 @@ CHECKS = {
 
 # These see events of one task while another is running.
 SCOPES = {name: [[], ["--follow"]] for name in ("run-queue.bt", "off-cpu.bt")}
-SCOPES["leaks.bt"] = [["--follow"]]  # or else it shows sonde's own heap too
+# These would show the work of sonde and of this test too.
+SCOPES |= {name: [["--follow"]] for name in ("leaks.bt", "call-flow.bt")}
 
 
 def make_test(name):

@@ -1,7 +1,7 @@
 """What cannot be recorded is counted: the kept and the lost add up to what happened."""
 from pathlib import Path
 
-from harness import HOSTS, SEEK, VMS, WORKLOAD, at, expect, lost, maps, records, sonde, trace
+from harness import HOSTS, SEEK, VMS, WORKLOAD, at, expect, lost, maps, records, trace
 
 
 @at(*HOSTS)
@@ -34,7 +34,7 @@ def the_mistakes_of_a_script_are_counted():
 
 @at("6.12")
 def hits_inside_another_program_are_counted():
-    script = "k:ksys_lseek /pid == cpid/ { @[arg1, 1, 2, 3] = 1; } k:htab_map_update_elem { @seen = count(); }"
+    script = "k:ksys_lseek /pid == cpid/ { print(arg1); } k:bpf_ringbuf_output { @seen = count(); }"
     output = trace(script, f"{WORKLOAD} seek 50")
     expect((lost(output), "@seen" in maps(output)), ({"missed": 50}, False))
 

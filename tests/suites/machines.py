@@ -69,7 +69,8 @@ def two_capabilities_are_enough_or_the_missing_one_is_named():
         expect(maps(run(SEEK + "{ @ = count(); }", [0]).stdout), {"@": 7})
     with setting(paranoia, "3"):
         assert "perf_event_paranoid" in run(SEEK + "{ @ = count(); }", [1]).stderr
-    for script, key in ((READS, "ksys_lseek"), (f"u:{WORKLOAD}:main, u:libc:syscall /pid == cpid/ {{ @[func]++; }}", "syscall")):
+    calls = f"u:{WORKLOAD}:main, u:libc:syscall /pid == cpid/ {{ @[func]++; }}"
+    for script, key in ((READS, "ksys_lseek"), (calls, "syscall")):
         done = run(script, [0, 1])
         assert "CAP_SYS_ADMIN" in done.stderr if done.returncode else maps(done.stdout)["@"][key] == 7, done
     assert "CAP_SYSLOG" in run('begin { @ = kaddr("jiffies"); }', [1]).stderr
@@ -143,7 +144,8 @@ def functions_that_share_a_name_fire_under_every_provider():
 def a_cpu_that_comes_online_is_profiled():
     online = Path("/sys/devices/system/cpu/cpu1/online")
     online.write_text("0")
-    with running("-q", "-f", "json", "-e", "profile:hz:99 /cpu == 1 && comm == \"workload\"/ { @ = count(); exit(); }") as tracer:
+    script = 'profile:hz:99 /cpu == 1 && comm == "workload"/ { @ = count(); exit(); }'
+    with running("-q", "-f", "json", "-e", script) as tracer:
         online.write_text("1")
         with started(f"taskset 2 {WORKLOAD} seek 100000000"):
             expect(maps(tracer.communicate(timeout=60)[0]), {"@": 1})

@@ -154,10 +154,12 @@ def an_address_is_named_by_what_was_mapped_then():
             while (calls--) ((long (*)(void))dlsym(library, name))();
             dlclose(library);
         }
-        int main(void) { use("./alpha.so", "alpha", 3); use("./omega.so", "omega", 1); use("./alpha.so", "alpha", 2); }"""
+        int main(void) { use("./alpha.so", "alpha", 3); use("./omega.so", "omega", 1);
+            use("./alpha.so", "alpha", 2); }"""
     with scratch() as folder:
         for name in ("alpha", "omega"):
-            shell(f"gcc -O2 -DNAME={name} {NAMED} -o {name}; gcc -O2 -shared -DNAME={name} {NAMED} -o {name}.so", cwd=folder)
+            gcc = f"gcc -O2 -DNAME={name} {NAMED}"
+            shell(f"{gcc} -o {name}; {gcc} -shared -o {name}.so", cwd=folder)
         build(folder, "a.c -o app", a=loader)
         expect(folded("./app", folder), ["alpha 5", "omega 1"])
 

@@ -116,8 +116,9 @@ def prints_that_the_output_has_no_room_for_are_merged():
 def filled_with_interrupts_off(keys, key):
     """Twenty maps share the preallocated memory, so this one has the least that any gets."""
     others = "".join(f"@other{number}[pid] = 1;" for number in range(20))
-    output = sonde("-q", "-f", "json", "-e", f"""config = {{ print_maps_on_exit = false }} interval:s:99 {{ {others} }}
-        profile:hz:20 /cpu == 0/ {{ for $i : 0..{keys} {{ @[{key}] = 1; }} exit(); }} end {{ print(len(@)); }}""").stdout
+    script = f"""config = {{ print_maps_on_exit = false }} interval:s:99 {{ {others} }}
+        profile:hz:20 /cpu == 0/ {{ for $i : 0..{keys} {{ @[{key}] = 1; }} exit(); }} end {{ print(len(@)); }}"""
+    output = sonde("-q", "-f", "json", "-e", script).stdout
     return values(output)[0], lost(output)
 
 
