@@ -46,8 +46,8 @@ typedef struct {
     uint64_t first, end;
 } Generations;
 
-#define ALL_GENERATIONS ((Generations){.end = UINT64_MAX})
-
+// Those that can yet be printed.
+Generations map_kept_generations(const MapStore *store);
 MapView map_view(const MapStore *store);
 // The rows are copies, in `arena`.
 MapView map_read(Arena *arena, MapStore *store, uint64_t generation);

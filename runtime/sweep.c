@@ -26,7 +26,7 @@ static void keep_owners_in_map(Spaces *spaces, MapStore *store)
     if (!keep_owners(spaces, key, NULL) && !keep_owners(spaces, value, NULL))
         return;
     Arena *arena = arena_new();
-    MapView view = map_read_generations(arena, store, ALL_GENERATIONS);
+    MapView view = map_read_generations(arena, store, map_kept_generations(store));
     EACH (row, view.rows) {
         keep_owners(spaces, key, row->key);
         keep_owners(spaces, value, (const char *)row->value);

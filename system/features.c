@@ -163,7 +163,8 @@ static bool has_guarded_calls(System *system)
 
 static bool has_private_stacks(System *system)
 {
-    return kernel_offset(system, "struct bpf_prog_aux", "priv_stack_ptr") >= 0;
+    return feature_present(system, FEATURE_JIT) &&
+           kernel_offset(system, "struct bpf_prog_aux", "priv_stack_ptr") >= 0;
 }
 
 static bool has_miss_counts(System *system)

@@ -173,10 +173,11 @@ def a_tracepoint_can_have_200_clauses_in_order():
 
 @at("host", *VMS)
 def a_clause_can_have_thousands_of_branches():
-    branches = "".join(f"if (args.offset == {number}) {{ $hits++; @[{number}] = count(); }}" for number in range(2000))
+    count = 1000 if harness.place == "6.1" else 3000  # its verifier takes minutes over more, under emulation
+    branches = "".join(f"if (args.offset == {number}) {{ $hits++; @[{number}] = count(); }}" for number in range(count))
     script = SEEK + f"{{ $hits = 0; {branches} if (args.offset == 5) {{ return; }} @hits = sum($hits); }}"
-    found = maps(sonde("-q", "-f", "json", "-", "-c", f"{WORKLOAD} seek 2100", input=script, timeout=250).stdout)
-    expect(found, {"@": {str(number): 1 for number in range(2000)}, "@hits": 1999})
+    found = maps(sonde("-q", "-f", "json", "-", "-c", f"{WORKLOAD} seek 3100", input=script).stdout)
+    expect(found, {"@": {str(number): 1 for number in range(count)}, "@hits": count - 1})
 
 
 @at("host")
