@@ -13,6 +13,25 @@ const volatile Choice choice;
 Totals totals SEC(".data.totals");
 static __u64 buffers[MOST_CPUS][BUFFER_WORDS];
 
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, HASHED_KEYS);
+    __type(key, __u64);
+    __type(value, __u64);
+} hashed SEC(".maps");
+
+// For more keys than slots. It is exact because nothing is deleted.
+static __always_inline void add_hashed(__u64 key)
+{
+    __u64 zero = 0, *count = bpf_map_lookup_elem(&hashed, &key);
+    if (!count) {
+        bpf_map_update_elem(&hashed, &key, &zero, BPF_NOEXIST);
+        count = bpf_map_lookup_elem(&hashed, &key);
+    }
+    if (count)
+        __sync_fetch_and_add(count, 1);
+}
+
 // A key that finds its slot taken would go to a hash table. None of the workload's does.
 static __always_inline void add(__u32 cpu, __u64 first, __u64 second)
 {
@@ -47,6 +66,8 @@ static __always_inline int act(void *context, const unsigned long *key, const un
         return 0;
     if (choice.action == ACTION_SUM)
         add(bpf_get_smp_processor_id() % MOST_CPUS, *key, 0);
+    else if (choice.action == ACTION_HASH)
+        add_hashed(*key);
     else if (choice.action == ACTION_STR)
         add_string(bpf_get_smp_processor_id() % MOST_CPUS, (const void *)*string);
     else

@@ -13,7 +13,7 @@
 
 static unsigned action_named(const char *name)
 {
-    static const char *const names[] = {"empty", "sum", "str", "kstack", "ustack"};
+    static const char *const names[] = {"empty", "sum", "str", "kstack", "ustack", "hash"};
     unsigned action = 0;
     while (action < ACTION_COUNT && strcmp(names[action], name) != 0)
         action++;
@@ -40,6 +40,10 @@ static unsigned long count_events(const struct bpf_object *object)
     for (int cpu = 0; cpu < MOST_CPUS; cpu++)
         for (int i = 0; i < 1 << SLOT_BITS; i++)
             count += totals.slots[cpu][i].count;
+
+    int hashed = bpf_object__find_map_fd_by_name(object, "hashed");
+    for (unsigned long key = 0, value; !bpf_map_lookup_elem(hashed, &key, &value); key++)
+        count += value;
     return count;
 }
 

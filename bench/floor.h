@@ -1,8 +1,16 @@
 // What bench/floor.c and its BPF program share.
 #pragma once
 
-enum { ACTION_EMPTY, ACTION_SUM, ACTION_STR, ACTION_KSTACK, ACTION_USTACK, ACTION_COUNT };
-enum { MOST_CPUS = 16, SLOT_BITS = 12 };
+enum {
+    ACTION_EMPTY,
+    ACTION_SUM,
+    ACTION_STR,
+    ACTION_KSTACK,
+    ACTION_USTACK,
+    ACTION_HASH,
+    ACTION_COUNT
+};
+enum { MOST_CPUS = 16, SLOT_BITS = 12, HASHED_KEYS = 1 << 18 };
 
 typedef struct {
     unsigned action, pid, is_preemptible;

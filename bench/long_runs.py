@@ -19,17 +19,17 @@ MAPS = 20
 
 def large_sum(keys: int) -> Action:
     """Every key has been added before the timing starts."""
-    return Action(f"sum-{keys}", f"`sum()` over {keys:,} keys", f"@[{KEY}] = sum(3);",
-                  every(total(3 * (COUNT + keys)), lines(r"@\[\d+\]: \d+", keys)), keys=keys, earlier_events=keys)
+    return Action(f"hash-{keys}", f"`sum()` over {keys:,} keys", f"@[{KEY}] = sum(3);",
+                  every(total(3 * (COUNT + keys)), lines(r"@\[\d+\]: \d+", keys)),
+                  has_floor=True, keys=keys, earlier_events=keys)
 
 
-ACTIONS = [
+FRESH = [
     Action("fresh", "store, read and delete, after 10,000,000 keys",
            f"@start[{KEY}] = 1; @ = sum(@start[{KEY}]); delete(@start[{KEY}]);", total(COUNT + PASSED_KEYS),
            keys=2**31 - 1, earlier_events=PASSED_KEYS),
-    large_sum(65_536),
-    large_sum(200_000),
 ]
+LARGE = [large_sum(65_536), large_sum(200_000)]
 SHARED = [
     Action("drained", "two CPUs on 1,024 keys, printed and cleared every 10 ms", f"@[{KEY}] = count();",
            total(COUNT), has_rival=True, more_clauses="interval:ms:10 { print(@); clear(@); }"),
@@ -66,5 +66,6 @@ def memory(name: str, goal: int) -> Row:
     return Row(name, report)
 
 
-ROWS = [costs(TRACEPOINT, "large-maps", ACTIONS), costs(TRACEPOINT, "shared-keys", SHARED), memory("memory", 16)]
+ROWS = [costs(TRACEPOINT, "fresh-keys", FRESH), costs(TRACEPOINT, "large-maps", LARGE),
+        costs(TRACEPOINT, "shared-keys", SHARED), memory("memory", 16)]
 CROWDED_ROWS = [memory("vm-memory", 44)]

@@ -76,14 +76,15 @@ def sample(tool: Tool, site: Site, action: Action, is_peer: bool) -> Sample:
     if action.has_rival:
         workload = f"{LOAD} shared {site.count} {action.keys}"
     if tool == FLOOR:
-        finished = run(tool, [f"{tool.path}.bpf.o", site.probe.split(":")[0], action.name, *workload.split()])
+        kind = action.name.split("-")[0]
+        finished = run(tool, [f"{tool.path}.bpf.o", site.probe.split(":")[0], kind, *workload.split()])
     else:
         script = f"{site.probe} {MINE} {{ {action.code} }} {action.more_clauses}"
         needs_room = is_peer and KEYS < action.keys <= site.count
         finished = run(tool, ["-e", script, "-c", workload], room_for(action.keys) if needs_room else None)
 
     if tool == FLOOR:
-        total(site.count * bool(action.code))(finished.output)
+        total((site.count + action.earlier_events) * bool(action.code))(finished.output)
     elif not action.has_rival or not action.code:
         action.check(finished.output)
     elif not is_peer:  # bpftrace loses the events between a print and its clear

@@ -3,7 +3,8 @@
 
 #include "bpf/heap.h"
 
-enum { LINKS_PER_STEP = 2 };
+// A link costs the verifier less where nothing is reused.
+enum { LINKS_PER_STEP = 2, LASTING_LINKS_PER_STEP = 4 };
 
 typedef enum { FOUND, ABSENT, SEARCHING, PASSED } Search;
 
@@ -37,7 +38,8 @@ INLINE bool is_stale(const MapHeader *table, __u64 generation)
 {
     if (!table_has(TABLE_HAS_GENERATIONS) || generation >= SHARED(table->generation))
         return false;
-    return !SHARED(table->readers) || generation < SHARED(table->oldest);
+    return !SHARED(table->readers) || generation < SHARED(table->first_unharvested) ||
+           generation < SHARED(table->first_read);
 }
 
 INLINE bool mark(TableEntry *entry, __u64 link)
@@ -127,7 +129,9 @@ INLINE Search search(MapHeader *table, TableRequest *request, Sighting *sighting
     }
 
 #pragma unroll
-    for (int i = 0; i < LINKS_PER_STEP; i++) {
+    for (int i = 0; i < LASTING_LINKS_PER_STEP; i++) {
+        if (i == LINKS_PER_STEP && table_has(TABLE_RECYCLES))
+            break;
         Search found = follow_link(table, request, sighting);
         if (found != PASSED)
             return found;

@@ -10,8 +10,9 @@ enum {
     MOST_LAST_CHORES = 8, // after an operation has been given up
     SWEEPS_PER_KEY = 2,
     SWEEPS_WHEN_FULL = 8,
-    MOST_SECOND_CHANCES = 8,
-    MOST_SETBACKS = 2, // sweeps for want of room
+    MOST_SECOND_CHANCES = 16,
+    MOST_EVICTION_TRIES = 32, // then the key goes in all the same, and later ones evict two
+    MOST_SETBACKS = 2,        // sweeps for want of room
 };
 
 // Weak, so that the compiler neither inlines one nor leaves out an argument that it does not need.
@@ -72,18 +73,20 @@ INLINE void note_use(const Sighting *sighting)
         swap(&sighting->entry->state, sighting->state, sighting->state | STATE_RECENT);
 }
 
-INLINE bool is_full(const MapHeader *table, __u64 generation)
+INLINE bool needs_room(const MapHeader *table, const TableRequest *request)
 {
-    return (__u32)SHARED(table->counts[generation % COUNTED_GENERATIONS]) >= table->capacity;
+    if (!table_has(TABLE_EVICTS))
+        return false;
+
+    __u64 generation = table_has(TABLE_HAS_GENERATIONS) ? request->key[0] : 0;
+    __u64 keys = (__u32)SHARED(table->counts[generation % COUNTED_GENERATIONS]);
+    return keys + !request->is_over > table->capacity;
 }
 
 INLINE bool evict(MapHeader *table, TableRequest *request, TableEntry *entry, __u64 link,
                   __u64 state)
 {
-    __u64 generation = table_has(TABLE_HAS_GENERATIONS) ? request->key[0] : 0;
-    if (!table_has(TABLE_EVICTS) || request->is_over || !is_full(table, generation))
-        return false;
-    if (table_has(TABLE_HAS_GENERATIONS) && SHARED(entry->words[0]) != generation)
+    if (table_has(TABLE_HAS_GENERATIONS) && SHARED(entry->words[0]) != request->key[0])
         return false;
 
     if (state & STATE_RECENT && request->setbacks++ < MOST_SECOND_CHANCES) {
@@ -100,10 +103,12 @@ INLINE bool evict(MapHeader *table, TableRequest *request, TableEntry *entry, __
 // CPUs that race for the hand only sweep an entry twice.
 INLINE void sweep(MapHeader *table, TableRequest *request)
 {
-    __u64 number = SHARED(table->hand);
+    bool evicts = needs_room(table, request);
+    __u64 *hand = evicts ? &table->evicting_hand : &table->sweeping_hand;
+    __u64 number = SHARED(*hand);
     if (number >= SHARED(table->entries.used) || number >= table->entries.room)
         number = 0;
-    SHARED(table->hand) = number + 1;
+    SHARED(*hand) = number + 1;
     request->sweeps--;
 
     TableEntry *entry = entry_at(pool_place(&table->entries, number));
@@ -114,7 +119,8 @@ INLINE void sweep(MapHeader *table, TableRequest *request)
         return;
 
     TablePlace head = head_of(table, entry->words);
-    if (is_stale(table, SHARED(entry->words[0])) || evict(table, request, entry, link, state))
+    if (is_stale(table, SHARED(entry->words[0])) ||
+        (evicts && evict(table, request, entry, link, state)))
         purge(request, head);
 }
 
@@ -302,6 +308,8 @@ INLINE __u64 insert(MapHeader *table, TableRequest *request)
         return 1;
 
     bool has_room = count_key(table, request->key, 1) < table->capacity;
+    if (table_has(TABLE_EVICTS) && !has_room)
+        has_room = request->setbacks++ >= MOST_EVICTION_TRIES;
     if (!has_room || !join_chain(request, entry)) {
         count_key(table, request->key, -1);
         start_over(request);
@@ -314,7 +322,8 @@ INLINE __u64 insert(MapHeader *table, TableRequest *request)
     announce(request, place, entry);
     request->spare = request->owned = 0;
     request->value = 0;
-    if (table_has(TABLE_HAS_GENERATIONS) && request->key[0])
+    bool is_overfull = table_has(TABLE_EVICTS) && request->setbacks;
+    if (is_overfull || (table_has(TABLE_HAS_GENERATIONS) && request->key[0]))
         request->sweeps = SWEEPS_PER_KEY;
     return end(request, place);
 }

@@ -113,15 +113,16 @@ typedef struct {
     __u32 head_shift;
     __u64 padding[4];
 
-    // While there are readers, the generations from `oldest` on are kept. Only sonde moves that.
-    __u64 readers, oldest;
+    // While there are readers, a generation is kept unless sonde has harvested it, or it had ended
+    // before the first of them came.
+    __u64 readers, first_unharvested, first_read;
     __u64 frozen; // one more than the generation that a timer's clause is reading, or 0
     UnsentPrints unsent;
-    __u64 more_padding[2];
+    __u64 more_padding[1];
 
     __u64 losses[LOSS_KINDS];
-    __u64 hand; // the next entry to sweep
-    __u64 last_padding[4];
+    __u64 sweeping_hand, evicting_hand; // the next entry to look at
+    __u64 last_padding[3];
 
     // The low half of the generation, and then its number of keys.
     __u64 counts[COUNTED_GENERATIONS];

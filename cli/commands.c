@@ -60,7 +60,7 @@ static void list_maps(Repl *repl, const char *argument UNUSED)
         repl_say(repl, "there are no maps\n");
     EACH (each, repl->app->session.maps) {
         const MapPlan *plan = &(*each)->plan;
-        size_t keys = map_read(arena, *each, (*each)->header->generation).rows.count;
+        size_t keys = session_read_map(&repl->app->session, arena, *each).rows.count;
         if (plan->key)
             repl_say(repl, "%s[%s]: %s, %zu key%s\n", plan->name, type_describe(arena, plan->key),
                      type_describe(arena, plan->value), keys, keys == 1 ? "" : "s");
@@ -124,7 +124,7 @@ static void watch(Repl *repl, const char *argument)
         text_printf(&output->pending, "\033[H\033[2J%s, every %.2f s; any key ends\n\n",
                     store->plan.name, (double)period / 1e9);
         Arena *arena = arena_new();
-        MapView view = map_read(arena, store, store->header->generation);
+        MapView view = session_read_map(&app->session, arena, store);
         view.top = window.ws_row > 4 ? window.ws_row - 4 : 20;
         view.largest_first = summary_of(view.value)->shape <= SHAPE_FIGURES;
         output_map(output, arena, &view);

@@ -39,7 +39,7 @@ typedef struct Frame {
     Ref landing;     // a word for helpers to read into
     Ref environment; // what its loop bodies are passed
     Ref request;     // for a table
-    bool request_is_ready;
+    bool request_is_cleared, is_on_rare_path;
     Block locals, setup, leave, resume;
     Block last_iteration; // ends the loop; in a program, leaves without touching the scratch space
     size_t stack_used, stack_size;
@@ -381,7 +381,12 @@ typedef struct {
     Ref key, value, entry;
 } TableCall;
 
-Ref table_request(Gen *gen, bool is_cleared_by_callee);
+Ref table_request(Gen *gen);
+// The same memory, for a function that will clear it if it needs it.
+Ref table_request_room(Gen *gen);
+// Between these, using a table costs the other paths nothing.
+void table_begin_rare_path(Gen *gen);
+void table_end_rare_path(Gen *gen);
 // These return a place, or 0.
 Ref table_ask(Gen *gen, const MapPlan *plan, TableCall call);
 Ref table_obtain(Gen *gen, const Key *key, uint64_t flags, Ref value);

@@ -123,7 +123,7 @@ void gen_each_entry(Gen *gen, const Map *map, Ref generation, Visit *visit, cons
 
     Body body;
     begin_body(gen, &body, 2);
-    ir_store(gen, table_request(gen, false), 0, ir_load(gen, home_address(gen, wanted), 0));
+    ir_store(gen, table_request(gen), 0, ir_load(gen, home_address(gen, wanted), 0));
     Ref number = ir_wrap(gen, LLVMGetParam(body.frame.function, 0), 32, false);
     Ref place = table_ask(gen, plan, (TableCall){.operation = "visit", .value = number});
     Ref entry = table_address(gen, plan, entries, place, body.frame.leave);

@@ -7,26 +7,47 @@ enum { MOST_VARIABLES_BESIDE_REQUEST = 6 };
 // A program can be 8 calls deep. Inside this many loops, that leaves room for one round of steps.
 enum { DEEPEST_LOOP = 5 };
 
-// Linux 6.1 wants all of a request written before it is passed.
-Ref table_request(Gen *gen, bool is_cleared_by_callee)
+static bool request_is_in_scratch(Gen *gen)
+{
+    return !gen->frame->request && (gen->frame->outer || gen->instance->has_loops ||
+                                    gen->instance->variables.count > MOST_VARIABLES_BESIDE_REQUEST);
+}
+
+Ref table_request_room(Gen *gen)
+{
+    if (request_is_in_scratch(gen))
+        return ir_at(gen, gen_scratch(gen), SCRATCH_REQUEST);
+    if (!gen->frame->request)
+        gen->frame->request = ir_cells(gen, sizeof(TableRequest) / 8);
+    return gen->frame->request;
+}
+
+// Linux 6.1 wants all of a request on the stack written before it is passed.
+Ref table_request(Gen *gen)
 {
     Frame *frame = gen->frame;
-    if (frame->request_is_ready)
-        return frame->request;
-    if (frame->outer || gen->instance->has_loops ||
-        gen->instance->variables.count > MOST_VARIABLES_BESIDE_REQUEST)
-        return ir_at(gen, gen_scratch(gen), SCRATCH_REQUEST);
+    Ref request = table_request_room(gen);
+    if (request_is_in_scratch(gen) || frame->request_is_cleared || frame->is_on_rare_path)
+        return request;
 
-    if (!frame->request)
-        frame->request = ir_cells(gen, sizeof(TableRequest) / 8);
-    if (!is_cleared_by_callee) {
-        Block here = LLVMGetInsertBlock(gen->builder);
-        ir_enter(gen, frame->locals);
-        gen_zero_bytes(gen, frame->request, sizeof(TableRequest));
-        ir_enter(gen, here);
-        frame->request_is_ready = true;
-    }
-    return frame->request;
+    Block here = LLVMGetInsertBlock(gen->builder);
+    ir_enter(gen, frame->locals);
+    gen_zero_bytes(gen, request, sizeof(TableRequest));
+    ir_enter(gen, here);
+    frame->request_is_cleared = true;
+    return request;
+}
+
+void table_begin_rare_path(Gen *gen)
+{
+    gen->frame->is_on_rare_path = true;
+    if (!request_is_in_scratch(gen))
+        gen_zero_bytes(gen, table_request_room(gen), sizeof(TableRequest));
+}
+
+void table_end_rare_path(Gen *gen)
+{
+    gen->frame->is_on_rare_path = false;
 }
 
 static Ref operation_of(Gen *gen, const MapPlan *plan, const char *name, const char *suffix)
@@ -38,7 +59,7 @@ static Ref operation_of(Gen *gen, const MapPlan *plan, const char *name, const c
 
 Ref table_ask(Gen *gen, const MapPlan *plan, TableCall call)
 {
-    Ref request = table_request(gen, false);
+    Ref request = table_request(gen);
     if (call.key)
         gen_copy_bytes(gen, request, call.key, 8ULL * plan->key_words);
     if (call.value)
@@ -57,7 +78,7 @@ Ref table_ask(Gen *gen, const MapPlan *plan, TableCall call)
 
 Ref table_answer(Gen *gen)
 {
-    return ir_load(gen, table_request(gen, false), offsetof(TableRequest, value));
+    return ir_load(gen, table_request(gen), offsetof(TableRequest, value));
 }
 
 void table_release(Gen *gen, const MapPlan *plan, Ref place)
@@ -77,7 +98,7 @@ Ref table_address(Gen *gen, const MapPlan *plan, const Pool *pool, Ref place, Bl
     ir_store(gen, address, 0, ir_index(gen, storage_data(gen, plan->heap.cells), offset));
 
     done = ir_else(gen, done);
-    Ref number = table_request(gen, false); // which is over, and has room for the page's number
+    Ref number = table_request(gen); // which is over, and has room for the page's number
     ir_store(gen, number, 0,
              ir_opn(gen, LLVMLShr, ir_opn(gen, LLVMXor, place, PLACE_IS_PAGED), PLACE_OFFSET_BITS));
     Ref page = HELPER(gen, map_lookup_elem, storage_map(gen, plan->heap.pages), number);

@@ -11,6 +11,7 @@
 
 enum {
     SLOT_KEY = 8,
+    MOST_WHOLLY_INLINED = 4,
     MOST_INLINED_UPDATES = 32,
     MOST_TALLY_FUNCTIONS = 128, // a program can have 256 functions in all
 };
@@ -84,9 +85,9 @@ static void update_anywhere(Gen *gen, const Key *key, Ref amount)
     for (size_t i = 0; i < 2; i++)
         update_if_there(gen, key, ir_at(gen, pair, i * key->plan->slot_size), amount, done);
 
-    if (gen->frame->request_is_ready && gen->frame->outer)
-        gen_zero_bytes(gen, gen->frame->request, sizeof(TableRequest));
+    table_begin_rare_path(gen);
     map_aggregate(gen, key, amount, done);
+    table_end_rare_path(gen);
     for (size_t i = 0; i < 2; i++)
         claim_if_empty(gen, key, ir_at(gen, pair, i * key->plan->slot_size), done);
     ir_end(gen, done);
@@ -106,7 +107,6 @@ static Ref update_function(Gen *gen, Key key)
     key.words = frame_parameter(gen, 0);
     key.whole = frame_parameter(gen, 1);
     frame.request = frame_parameter(gen, 3);
-    frame.request_is_ready = true;
     update_anywhere(gen, &key, LLVMGetParam(frame.function, 2));
     ir_end(gen, frame.leave);
     frame_end(gen, &frame, word(gen, 0));
@@ -117,15 +117,16 @@ static Ref update_function(Gen *gen, Key key)
 // usual case in line. So only the first few have it. Loops leave no room for another call frame.
 void tally_update(Gen *gen, const Key *key, Ref amount)
 {
-    Ref function = gen->frame->depth > 1 ? NULL : update_function(gen, *key);
+    bool is_in_line = gen->frame->depth > 1 || gen->inlined_updates++ < MOST_WHOLLY_INLINED;
+    Ref function = is_in_line ? NULL : update_function(gen, *key);
     if (!function) {
         update_anywhere(gen, key, amount);
         return;
     }
 
     Block done = ir_block(gen);
-    if (gen->inlined_updates++ < MOST_INLINED_UPDATES)
+    if (gen->inlined_updates < MOST_INLINED_UPDATES)
         update_if_there(gen, key, own_pair(gen, key), amount, done);
-    CALL(gen, function, key->words, key->whole, amount, table_request(gen, true));
+    CALL(gen, function, key->words, key->whole, amount, table_request_room(gen));
     ir_end(gen, done);
 }

@@ -142,7 +142,7 @@ static void harvest(Session *session, MapStore *store, uint64_t needed)
     }
     retire_previous_harvest(store);
 
-    Generations generations = {.first = header->oldest, .end = store->settled};
+    Generations generations = {.first = header->first_unharvested, .end = store->settled};
     if (__atomic_load_n(&header->readers, __ATOMIC_SEQ_CST)) {
         Arena *arena = ended->latest.arena = arena_new();
         MapView view = map_read_generations(arena, store, generations);
@@ -154,7 +154,7 @@ static void harvest(Session *session, MapStore *store, uint64_t needed)
     }
 
     map_empty_tallies(store, generations.end);
-    __atomic_store_n(&header->oldest, generations.end, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&header->first_unharvested, generations.end, __ATOMIC_SEQ_CST);
     __atomic_fetch_sub(&header->readers, unsent, __ATOMIC_SEQ_CST);
     ended->has_unsent |= unsent || header->unsent.count;
     ended->last_harvest_time = system_clock(CLOCK_MONOTONIC);
@@ -202,9 +202,9 @@ static MapView read_generation(Run *run, Arena *arena, const MapPrint *print)
            print->kind == PRINT_ENDED)
         sched_yield(); // the clause that sent this is just finishing
 
-    if (print->subject >= store->header->oldest && print->subject < first_unended(store))
+    if (print->subject >= store->header->first_unharvested && print->subject < first_unended(store))
         harvest(run->session, store, print->subject);
-    if (print->subject >= store->header->oldest)
+    if (print->subject >= store->header->first_unharvested)
         return map_read(arena, store, print->subject);
 
     MapView view = map_view(store);
@@ -272,7 +272,7 @@ void map_clean_tallies(Session *session, MapStore *store, uint64_t now)
 {
     const MapHeader *header = store->header;
     if (!store->plan.slots || !(store->plan.traits & TABLE_HAS_GENERATIONS) || header->readers ||
-        header->oldest == header->generation)
+        header->first_unharvested == header->generation)
         return;
     if (now > ended_of(store)->last_harvest_time + TALLY_CLEANING_PERIOD)
         harvest(session, store, header->generation);

@@ -38,7 +38,9 @@ Generations map_kept_generations(const MapStore *store)
     const MapHeader *header = store->header;
     uint64_t current = __atomic_load_n(&header->generation, __ATOMIC_SEQ_CST);
     bool has_readers = __atomic_load_n(&header->readers, __ATOMIC_SEQ_CST);
-    return (Generations){.first = has_readers ? header->oldest : current, .end = UINT64_MAX};
+    return (Generations){.first = has_readers ? MAX(header->first_unharvested, header->first_read)
+                                              : current,
+                         .end = UINT64_MAX};
 }
 
 MapView map_view(const MapStore *store)

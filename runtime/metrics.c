@@ -92,7 +92,7 @@ static void add_losses(const Session *session, Arena *arena, Text *out)
     }
 }
 
-static void describe_session(const Session *session, Text *out)
+static void describe_session(Session *session, Text *out)
 {
     Renderer renderer = session->output.renderer;
     renderer.for_terminal = false;
@@ -100,7 +100,7 @@ static void describe_session(const Session *session, Text *out)
     Table taken = {0};
     table_add(arena, &taken, "sonde_losses_total");
     EACH (store, session->maps) {
-        MapView view = map_read(arena, *store, (*store)->header->generation);
+        MapView view = session_read_map(session, arena, *store);
         map_view_sort(arena, &view);
         prometheus_map(&renderer, arena, &view, &taken, out);
     }
@@ -113,7 +113,7 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
                               const char *upload UNUSED, size_t *upload_size UNUSED,
                               void **state UNUSED)
 {
-    const Session *session = context;
+    Session *session = context;
     struct Metrics *http = session->metrics;
     note_active_client(http, connection);
     bool found = same(url, "/metrics") && is_word_in(method, "GET HEAD");

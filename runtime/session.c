@@ -42,6 +42,7 @@ bool session_open(Session *session)
     session->signals = signalfd(-1, &wanted, SFD_NONBLOCK | SFD_CLOEXEC);
     arena_defer_close(session->arena, session->signals);
     session->announcements = -1;
+    pthread_mutex_init(&session->freezing, NULL);
 
     pid_t process = session->pid ? process_status(session->pid, "Tgid") : 0;
     if (process && process != session->pid)
@@ -224,10 +225,18 @@ void session_drop_map(Session *session, MapStore *store)
     arena_free(store->arena);
 }
 
+MapView session_read_map(Session *session, Arena *arena, MapStore *store)
+{
+    pthread_mutex_lock(&session->freezing);
+    MapView view = map_read(arena, store, store->header->generation);
+    pthread_mutex_unlock(&session->freezing);
+    return view;
+}
+
 void session_print_map(Session *session, MapStore *store, uint64_t top, uint64_t divisor)
 {
     Arena *arena = arena_new();
-    MapView view = map_read(arena, store, store->header->generation);
+    MapView view = session_read_map(session, arena, store);
     view.top = top;
     view.divisor = divisor;
     output_map(&session->output, arena, &view);

@@ -80,7 +80,8 @@ struct Session {
     pid_t pid; // from -p
     int pidfd, signals, stop_signal;
     Barrier barrier;
-    bool follows; // so the probes cannot be bound to the one process
+    pthread_mutex_t freezing; // held while a timer's clause has maps frozen
+    bool follows;             // so the probes cannot be bound to the one process
     bool quiet, verbose, shows_verifier, shows_stats;
     bool stopping;                   // because of a signal, or because the process has ended
     uint64_t wake_time, last_record; // CLOCK_MONOTONIC; session_wait returns by the first, if set
@@ -111,6 +112,8 @@ void barrier_wait(const Barrier *barrier);
 // Tells the maps that a run has started or stopped.
 void session_note_writers(Session *session);
 MapStore *session_find_map(const Session *session, const char *name);
+// What the map holds now.
+MapView session_read_map(Session *session, Arena *arena, MapStore *store);
 void session_drop_map(Session *session, MapStore *store);
 void session_print_map(Session *session, MapStore *store, uint64_t top, uint64_t divisor);
 // Without `all`, only those whose last print was put off.

@@ -20,6 +20,7 @@ typedef struct {
 struct Timers {
     VEC(Timer) timers;
     const Barrier *barrier;
+    pthread_mutex_t *freezing;
     const State *state;
     int stop;
     pthread_t thread;
@@ -28,7 +29,10 @@ struct Timers {
 // codegen/frozen.c says why. `frozen` is set before the generation ends, for map_prints.c.
 static void freeze(MapHeader *header)
 {
-    __atomic_fetch_add(&header->readers, 1, __ATOMIC_SEQ_CST);
+    uint64_t generation = __atomic_load_n(&header->generation, __ATOMIC_SEQ_CST);
+    if (!__atomic_fetch_add(&header->readers, 1, __ATOMIC_SEQ_CST))
+        header->first_read = generation;
+
     __atomic_store_n(&header->frozen, header->generation + 1, __ATOMIC_SEQ_CST);
     uint64_t next = __atomic_add_fetch(&header->generation, 1, __ATOMIC_SEQ_CST);
     __atomic_store_n(&header->frozen, next, __ATOMIC_SEQ_CST);
@@ -47,13 +51,19 @@ static void fire(const struct Timers *all, const Timer *timer)
         __atomic_load_n(&timer->loaded->is_detached, __ATOMIC_RELAXED))
         return;
 
+    if (!timer->frozen.count) {
+        fire_program(timer->loaded->program, NULL);
+        return;
+    }
+
+    pthread_mutex_lock(all->freezing);
     EACH (header, timer->frozen)
         freeze(*header);
-    if (timer->frozen.count)
-        barrier_wait(all->barrier);
+    barrier_wait(all->barrier);
     fire_program(timer->loaded->program, NULL);
     EACH (header, timer->frozen)
         thaw(*header);
+    pthread_mutex_unlock(all->freezing);
 }
 
 static void schedule_next(Timer *timer)
@@ -104,7 +114,8 @@ static void add_timer(Run *run, struct Timers *all, Loaded *loaded, uint64_t now
 
 void timers_start(Run *run)
 {
-    struct Timers *all = NEW(run->arena, struct Timers, .state = run->state);
+    struct Timers *all =
+        NEW(run->arena, struct Timers, .state = run->state, .freezing = &run->session->freezing);
     uint64_t now = system_clock(CLOCK_MONOTONIC);
     EACH (loaded, run->loaded)
         if (loaded->unit->mechanism->trigger == TRIGGER_TIMER)

@@ -95,6 +95,8 @@ static Expr *check_update(Checker *checker, const Node *node, Expr *amount, bool
     // For a pointer, the amount has been scaled.
     Expr *update = expr_of(checker, E_UPDATE, discarded ? &type_void : target->type, span, target,
                            operand(result, 1));
+    if (target->map && node->op != OP_ADD && node->op != OP_SUBTRACT)
+        target->map->is_overwritten = true;
     update->op = node->op;
     update->is_signed = result->is_signed;
     update->number = node->kind == N_STEP && node->number;

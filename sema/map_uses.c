@@ -32,15 +32,39 @@ static void *record_for(Checker *checker, Table *table, const void *first, const
     return *place;
 }
 
+typedef struct {
+    unsigned exits, jumps;
+} WaysOut;
+
+static void count_ways_out(Expr *expr, WaysOut *seen)
+{
+    EACH (each, expr->operands)
+        if (*each)
+            count_ways_out(*each, seen);
+
+    expr->exits_before = seen->exits;
+    expr->jumps_before = seen->jumps;
+    seen->exits +=
+        expr->kind == E_RETURN || (expr->kind == E_CALL && same(expr->builtin->name, "exit"));
+    seen->jumps += expr->kind == E_BREAK || expr->kind == E_CONTINUE;
+}
+
+static bool always_leads_to(const MapUse *first, const MapUse *second)
+{
+    const Branch *loop = first->branch->outermost_loop;
+    if (!encloses(second->branch, first->branch) || second->branch->outermost_loop != loop)
+        return false;
+    return first->expr->exits_before == second->expr->exits_before &&
+           (!loop || first->expr->jumps_before == second->expr->jumps_before);
+}
+
 // `all` is what the whole clause does to the map, which its next run would do after this print.
 static void settle_print(Checker *checker, const MapUse *print, const MapUse *next, unsigned later,
                          unsigned all)
 {
     Expr *call = print->expr;
     const Map *map = print->map;
-    bool cleared_next = next && next->use & (USE_CLEAR | USE_ZERO) &&
-                        encloses(next->branch, print->branch) &&
-                        next->branch->outermost_loop == print->branch->outermost_loop;
+    bool cleared_next = next && next->use & (USE_CLEAR | USE_ZERO) && always_leads_to(print, next);
     call->precedes_clear = later & (USE_CLEAR | USE_ZERO);
     if (cleared_next) {
         call->absorbs = next->use;
@@ -105,6 +129,8 @@ void settle_map_uses(Checker *checker, Instance *instance)
     const MapUse *end = instance->uses + instance->use_count;
     Trigger trigger = instance->sites.at[0]->mechanism->trigger;
     checker->instance = instance;
+    if (instance->action)
+        count_ways_out(instance->action, &(WaysOut){0});
 
     for (const MapUse *use = instance->uses; use < end; use++) {
         *uses_within(checker, &scopes, use->map, use->branch->outermost_loop) |= use->use;
@@ -141,26 +167,12 @@ void settle_map_uses(Checker *checker, Instance *instance)
             use->map->is_cleared_unprinted |= !runs_alone(instance);
 }
 
-typedef enum { PASSES, REACHES, MAY_LEAVE } Path;
-
-static Path path_to(const Expr *expr, const Expr *goal)
-{
-    if (expr == goal)
-        return REACHES;
-
-    EACH (each, expr->operands) {
-        Path path = *each ? path_to(*each, goal) : PASSES;
-        if (path != PASSES)
-            return path;
-    }
-    bool exits = expr->kind == E_CALL && same(expr->builtin->name, "exit");
-    return exits || expr->kind == E_RETURN ? MAY_LEAVE : PASSES;
-}
-
-// Events must not notice that the map was empty for a moment.
-static bool can_add_back(const Map *map)
+// Events must not notice that the map was empty for a moment, nor take the room of its keys.
+static bool can_add_back(const Checker *checker, const Map *map)
 {
     enum { MOST_BYTES = 16 << 10 };
+    if (map->is_keyed && (map->capacity || checker->config->max_map_keys))
+        return false;
     return map->value && !map->is_overwritten && map->value->max_words != CANNOT_MERGE &&
            map->value->size <= MOST_BYTES && !(map->event_uses & ~(USE_WRITE | USE_UPDATE));
 }
@@ -180,9 +192,8 @@ void settle_frozen_maps(Checker *checker, Instance *instance)
             continue;
 
         *stage = SETTLED;
-        bool is_certain = !instance->predicate && !use->branch->outer &&
-                          path_to(instance->action, use->expr) == REACHES;
-        if (!(use->map->event_uses & USE_WRITE) || !(is_certain || can_add_back(use->map)))
+        bool is_certain = !instance->predicate && !use->branch->outer && !use->expr->exits_before;
+        if (!(use->map->event_uses & USE_WRITE) || !(is_certain || can_add_back(checker, use->map)))
             continue;
         PUSH(checker->arena, instance->frozen, {.map = use->map, .is_always_cleared = is_certain});
         use->map->is_cleared_unprinted |= !is_certain;

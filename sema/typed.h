@@ -42,7 +42,7 @@ typedef struct {
     const Builtin *aggregation;
     Strings key_names;
     bool shape_is_known, is_keyed, is_assigned;
-    bool is_overwritten; // by a plain assignment, and not only added to
+    bool is_overwritten; // and not only added to
     bool is_established; // an earlier input of the REPL made its storage
     uint64_t capacity;   // if it was declared
     bool evicts;
@@ -109,6 +109,8 @@ struct Expr {
     // For a call that prints a map.
     bool needs_snapshot; // the action goes on to change the map
     bool precedes_clear;
+    unsigned exits_before,
+        jumps_before;       // how many of exit() and `return`, and of `break` and `continue`
     bool is_always_printed; // of a clear: a print carries it out whenever it is reached
     Use absorbs; // the clear or zero that it carries out itself; `variable` then tells that call so
 };

@@ -9,11 +9,27 @@ typedef struct {
     Ref top, divisor;
 } PrintLimits;
 
-static void change_readers(Gen *gen, const MapPlan *plan, int change)
+static Ref change_readers(Gen *gen, const MapPlan *plan, int change)
+{
+    Ref readers = map_header(gen, plan, offsetof(MapHeader, readers));
+    return ir_atomic(gen, LLVMAtomicRMWBinOpAdd, readers, word(gen, change));
+}
+
+static void begin_reading(Gen *gen, const MapPlan *plan)
+{
+    if (!(plan->traits & TABLE_HAS_GENERATIONS))
+        return;
+
+    Ref generation = map_current_generation(gen, plan);
+    Block after = ir_if(gen, ir_not(gen, change_readers(gen, plan, 1)));
+    ir_store_shared(gen, map_header(gen, plan, offsetof(MapHeader, first_read)), 0, generation);
+    ir_end(gen, after);
+}
+
+static void end_reading(Gen *gen, const MapPlan *plan)
 {
     if (plan->traits & TABLE_HAS_GENERATIONS)
-        ir_atomic(gen, LLVMAtomicRMWBinOpAdd, map_header(gen, plan, offsetof(MapHeader, readers)),
-                  word(gen, change));
+        change_readers(gen, plan, -1);
 }
 
 // Returns the generation that has ended.
@@ -56,10 +72,10 @@ Value emit_clear(Gen *gen, const Expr *call)
 
     Block after = ir_if(gen, ir_not(gen, ir_load(gen, was_done, 0)));
     if (use == USE_ZERO)
-        change_readers(gen, plan, 1);
+        begin_reading(gen, plan);
     clear_or_zero(gen, call, use);
     if (use == USE_ZERO)
-        change_readers(gen, plan, -1);
+        end_reading(gen, plan);
     ir_end(gen, after);
 
     ir_store(gen, was_done, 0, word(gen, 0));
@@ -87,7 +103,7 @@ static Record print_record(Gen *gen, const Expr *call, PrintKind kind, Ref subje
 static void print_and_clear(Gen *gen, const Expr *call, PrintLimits limits)
 {
     const MapPlan *plan = map_plan(gen, map_of(call));
-    change_readers(gen, plan, 1);
+    begin_reading(gen, plan);
     Ref ended = clear_or_zero(gen, call, call->absorbs);
 
     Record record = print_record(gen, call, PRINT_ENDED, ended, limits);
@@ -110,12 +126,12 @@ static void print_and_clear(Gen *gen, const Expr *call, PrintLimits limits)
 static void print_later(Gen *gen, const Expr *call, PrintLimits limits)
 {
     const MapPlan *plan = map_plan(gen, map_of(call));
-    change_readers(gen, plan, 1);
+    begin_reading(gen, plan);
 
     PrintKind kind = call->precedes_clear ? PRINT_BEFORE_CLEAR : PRINT_LATER;
     Record record = print_record(gen, call, kind, map_generation(gen, map_of(call)), limits);
     Block after = ir_if(gen, record_send_counting(gen, &record, gen_lost_output(gen)));
-    change_readers(gen, plan, -1);
+    end_reading(gen, plan);
     ir_end(gen, after);
 }
 

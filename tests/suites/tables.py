@@ -102,6 +102,23 @@ def zero_keeps_every_key():
     expect(values(trace(script, f"{WORKLOAD} seek 200000")), [200000])
 
 
+@at(*HOSTS)
+def zero_keeps_every_key_however_often():
+    script = "begin { for $i : 0..5000 { @m[$i] = 1; } for $i : 0..300 { zero(@m); } print(len(@m)); clear(@m); }"
+    expect(values(trace(script, "true")), [5000])
+
+
+@at("host")
+def a_clear_that_is_never_reached_changes_nothing():
+    for setting, write, value in (("", "++", 4000), ("", " |= 1", 1), ("config = { max_map_keys = 1000 }", "++", 4000)):
+        script = f"""{setting} {SEEK} {{ @m[args.offset % 1000]{write}; }}
+            interval:ms:2 {{ if (@m[0] > 100000000) {{ clear(@m); }} }}"""
+        expect(maps(trace(script, f"{WORKLOAD} seek 4000000")), {"@m": {str(key): value for key in range(1000)}})
+
+    script = "interval:ms:20 { @m[1]++; if (@m[1] == 4) { exit(); } print(@m); if (nsecs) { return; } clear(@m); }"
+    expect(re.findall(r": (\d)", sonde("-q", "-e", script).stdout), list("1234"))
+
+
 @at("host")
 def prints_that_the_output_has_no_room_for_are_merged():
     clause = SEEK + '{ printf("%1000d", 1); @n = count(); print(@n); clear(@n); }'
@@ -154,6 +171,11 @@ def an_evicting_map_keeps_its_latest_keys():
     script = "let @m = lruhash(100); begin { for $i : 0..5000 { @m[$i] = $i; @m[0]++; } }"
     found = maps(sonde("-q", "-f", "json", "-e", script).stdout)["@m"]
     expect((len(found), found.pop("4999"), all(int(key) > 4500 for key in found if key != "0")), (100, 4999, True))
+
+    script = """let @m = lruhash(1000);
+        begin { for $i : 0..1000 { @m[$i] = 1; } print(@m, 1); clear(@m); for $i : 0..3000 { @m[$i] = 2; } }"""
+    output = sonde("-q", "-f", "json", "-e", script).stdout
+    expect((len(maps(output)["@m"]), lost(output)), (1000, {}))
 
 
 @at("host", *VMS)
