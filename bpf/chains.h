@@ -15,17 +15,20 @@ typedef struct {
     __u64 link, state, value;
 } Sighting;
 
+// Keys that differ only in the last bits have their heads side by side, since ids come in runs.
 INLINE TablePlace head_of(const MapHeader *table, const __u64 *key)
 {
-    __u64 hash = table->seed;
+    __u64 hash = table->seed, neighbour = 0;
 #pragma unroll
     for (__u64 i = 0; i < MOST_KEY_WORDS; i++) {
         if (i < key_words()) {
-            hash = (hash ^ key[i]) * 0x9e3779b97f4a7c15;
+            hash = ((hash + neighbour * 0xd6e8feb86659fd93) ^ key[i] / NEIGHBOURS) *
+                   0x9e3779b97f4a7c15;
+            neighbour = key[i] % NEIGHBOURS;
             hash ^= hash >> 32;
         }
     }
-    return table->heads + ((hash * 0xd6e8feb86659fd93) >> table->head_shift);
+    return table->heads + ((hash * 0xd6e8feb86659fd93) >> table->head_shift ^ neighbour);
 }
 
 INLINE void start_over(TableRequest *request)

@@ -50,6 +50,7 @@ enum {
     ENTRY_REACH = 8 * (2 + MOST_KEY_WORDS + 1), // a page ends in this much padding
     FREE_LISTS = 8,                             // so that CPUs seldom meet at one
     COUNTED_GENERATIONS = 8,
+    NEIGHBOURS = 32, // the fewest heads
     CACHE_LINE = 64,
 };
 

@@ -176,7 +176,7 @@ static void plan_table(Gen *gen, const Map *map, MapPlan *plan)
     bool is_wide = size > CACHE_LINE && !capacity;
 
     uint64_t heads = MIN(2 * keys, is_wide ? MOST_HEADS_OF_WIDE_TABLE : bytes / 16);
-    heads = power_of_two_within(MAX(heads, room / MOST_CHAIN));
+    heads = power_of_two_within(MAX(MAX(heads, NEIGHBOURS), room / MOST_CHAIN));
     header->heads = take_cells(gen, plan, 8 * heads) / 8;
     header->head_shift = 64 - __builtin_ctzll(heads);
     header->seed = gen->options->seed;

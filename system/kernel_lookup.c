@@ -85,12 +85,13 @@ static int load_describer(void)
     };
 
     struct bpf_insn code[COUNT_OF(call) + 3 * LONGEST_NAME / 8 + 1], *next = code;
-    for (short at = 0; at < LONGEST_NAME; at += 8)
-        *next++ = (struct bpf_insn){BPF_ST | WORD, BPF_REG_10, .off = TEXT + at};
+    for (int at = 0; at < LONGEST_NAME; at += 8)
+        *next++ = (struct bpf_insn){BPF_ST | WORD, BPF_REG_10, .off = (short)(TEXT + at)};
     next = mempcpy(next, call, sizeof call);
-    for (short at = 0; at < LONGEST_NAME; at += 8) {
-        *next++ = (struct bpf_insn){BPF_LDX | WORD, BPF_REG_1, BPF_REG_10, .off = TEXT + at};
-        *next++ = (struct bpf_insn){BPF_STX | WORD, BPF_REG_6, BPF_REG_1, .off = at};
+    for (int at = 0; at < LONGEST_NAME; at += 8) {
+        *next++ =
+            (struct bpf_insn){BPF_LDX | WORD, BPF_REG_1, BPF_REG_10, .off = (short)(TEXT + at)};
+        *next++ = (struct bpf_insn){BPF_STX | WORD, BPF_REG_6, BPF_REG_1, .off = (short)at};
     }
     *next = (struct bpf_insn){BPF_JMP | BPF_EXIT};
 
