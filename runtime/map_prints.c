@@ -15,7 +15,11 @@
 
 #include "runtime/session.h"
 
-enum { TALLY_CLEANING_PERIOD = 100000000 };
+enum {
+    TALLY_CLEANING_PERIOD = 100000000,
+    RECORDS_FOR_HARVEST =
+        512, // that it counts as, or a turn of the run loop could last for minutes
+};
 
 typedef struct {
     uint64_t generation;
@@ -202,8 +206,11 @@ static MapView read_generation(Run *run, Arena *arena, const MapPrint *print)
            print->kind == PRINT_ENDED)
         sched_yield(); // the clause that sent this is just finishing
 
-    if (print->subject >= store->header->first_unharvested && print->subject < first_unended(store))
+    if (print->subject >= store->header->first_unharvested &&
+        print->subject < first_unended(store)) {
         harvest(run->session, store, print->subject);
+        run->budget -= MIN(run->budget - 1, RECORDS_FOR_HARVEST);
+    }
     if (print->subject >= store->header->first_unharvested)
         return map_read(arena, store, print->subject);
 
