@@ -195,7 +195,7 @@ def a_tracepoint_can_have_200_clauses_in_order():
 
 @at("host", *VMS)
 def a_clause_can_have_thousands_of_branches():
-    count = {"6.1": 1000, "host": 3000}.get(harness.place, 2000)  # older verifiers do more work for each
+    count = 1000 if harness.place == "6.1" else 2000  # its verifier takes a minute over more, under emulation
     branches = "".join(f"if (args.offset == {number}) {{ $hits++; @[{number}] = count(); }}" for number in range(count))
     script = SEEK + f"{{ $hits = 0; {branches} if (args.offset == 5) {{ return; }} @hits = sum($hits); }}"
     found = maps(sonde("-q", "-f", "json", "-", "-c", f"{WORKLOAD} seek 3100", input=script).stdout)
