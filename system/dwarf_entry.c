@@ -341,8 +341,13 @@ bool debug_function_entry(DebugInfo *debug, Arena *arena, uint64_t start, uint64
     else if (language == LANGUAGE_GO)
         apply_go_convention(&entry, function);
 
-    EACH (parameter, function->parameters)
-        if (is_float(parameter))
+    EACH (parameter, function->parameters) {
+        if (debug->binary->is_32_bit)
+            parameter->absence = &absent_32_bit;
+        else if (is_float(parameter))
             parameter->absence = &absent_floating_point;
+    }
+    if (debug->binary->is_32_bit)
+        function->result.absence = &absent_32_bit;
     return true;
 }

@@ -34,6 +34,15 @@ def random_prototypes_give_no_wrong_value():
 
 
 @at(*HOSTS)
+def the_values_of_a_32_bit_program_are_refused():
+    with scratch() as folder:
+        source = "int add(int a, int b) { return a + b; } void _start(void) { add(11, 22); }"
+        shell(f"echo '{source}' | gcc -m32 -g -nostdlib -static -fno-pic -x c - -o {folder}/narrow")
+        for probe in ("u:{}:add a", "u:{}:add arg0", "ur:{}:add retval"):
+            assert "32-bit" in sonde("-e", probe.format(f"{folder}/narrow"), "-c", "true", status=1).stderr
+
+
+@at(*HOSTS)
 def virtual_bases_and_templates_are_found():
     program = "build/tests/throws"
     script = f"""u:{program}:cpp:"store::inspect" near=left->shared far=leaf->shared leaf->own;
