@@ -120,7 +120,8 @@ static Loss loss_of_misses(const Run *run, const Loaded *loaded, uint64_t misses
     return (Loss){.what = what, .count = misses, .is_known = true, .is_total = is_total};
 }
 
-void collect_map_losses(Run *run)
+// Moves what the maps have counted into the run's counters.
+static void collect_map_losses(Run *run)
 {
     for (size_t i = 0; i < run->maps.count; i++) {
         __u64 *losses = run->maps.at[i]->header->losses;

@@ -197,8 +197,6 @@ bool stopper_start(Run *run, uint64_t deadline);
 void stopper_end(Run *run);
 
 // losses.c
-// Moves what the maps have counted into the run's counters.
-void collect_map_losses(Run *run);
 void note_miss_baseline(Run *run);
 void note_final_misses(Run *run);
 void report_new_losses(Run *run);

@@ -155,7 +155,7 @@ void settle_map_uses(Checker *checker, Instance *instance)
         if (use->use & USE_WRITE)
             note_writer(instance, use->map);
 
-        unsigned all = use->use | (use->expr->needs_snapshot ? USE_READ | USE_WALK : 0);
+        unsigned all = use->use | (use->expr->needs_snapshot ? USE_READ : 0);
         use->map->uses |= all;
         if (trigger == TRIGGER_EVENT)
             use->map->event_uses |= all;

@@ -141,7 +141,7 @@ static const Type *check_iterated_map(Checker *checker, const Node *node, Expr *
         not_yet(checker, loop->span, "%s has no keys to loop over", loop->map->name);
         return NULL;
     }
-    use_map(checker, loop->map, USE_READ | USE_WALK, loop);
+    use_map(checker, loop->map, USE_READ, loop);
     Fields pair = {0};
     PUSH(checker->arena, pair, {.type = loop->map->key});
     PUSH(checker->arena, pair, {.type = value});

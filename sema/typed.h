@@ -32,7 +32,6 @@ typedef enum {
     USE_ZERO = 1 << 5,
     USE_UPDATE = 1 << 6, // a write that builds on the old value
     USE_DELETE = 1 << 7,
-    USE_WALK = 1 << 8, // the kernel side visits every key
 } Use;
 
 typedef struct {

@@ -214,12 +214,6 @@ Elf_Scn *binary_section(const Binary *binary, const char *name, GElf_Shdr *heade
     return NULL;
 }
 
-bool binary_section_holds(const Binary *binary, const char *name, uint64_t address)
-{
-    GElf_Shdr header;
-    return binary_section(binary, name, &header) && address - header.sh_addr < header.sh_size;
-}
-
 // A note holds three addresses (site, base, semaphore) and then three strings.
 static bool parse_note(const char *bytes, size_t size, size_t width, uint64_t base, UsdtNote *note)
 {

@@ -73,7 +73,6 @@ bool binary_is_code(const Binary *binary, uint64_t address);
 // The first segment of a PT_* type.
 bool binary_segment(const Binary *binary, uint32_t type, GElf_Phdr *segment);
 Elf_Scn *binary_section(const Binary *binary, const char *name, GElf_Shdr *header);
-bool binary_section_holds(const Binary *binary, const char *name, uint64_t address);
 UsdtNotes binary_usdt_notes(const Binary *binary, Arena *arena);
 
 // binary_symbols.c
